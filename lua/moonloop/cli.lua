@@ -1,0 +1,215 @@
+-- The moonloop command.
+local core = require "moonloop.core"
+local errors = require "moonloop.internal.errors"
+local ml = require "moonloop"
+local report = require "moonloop.internal.report"
+
+local cli = {}
+
+local USAGE = [=[
+usage: moonloop [options] [script | - [args]]
+  -e code    run the code
+  -l module  require it into a global of that name, or with -l name=module
+  -i         read and run lines after the script
+  -v         show the version
+  -E         ignore LUA_INIT, LUA_PATH and LUA_CPATH
+  -W         turn warnings on
+  --         end the options
+  -          read the script from standard input
+]=]
+
+local FLAGS = { ["-i"] = "interactive", ["-v"] = "version", ["-E"] = "no_environment" }
+
+---@class moonloop.CommandLine
+---@field steps {option: string, value: string?}[] -e, -l and -W, in order.
+---@field script? integer Its place in argv.
+---@field reads_stdin? boolean
+---@field interactive? boolean
+---@field version? boolean
+---@field no_environment? boolean
+---@field has_code? boolean
+
+---@param argv string[]
+---@return moonloop.CommandLine?
+---@return string? problem
+local function parse(argv)
+  local line, i = { steps = {} }, 1
+  while argv[i] and argv[i]:find("^%-.") and argv[i] ~= "--" do
+    local word = argv[i]
+    local option, value = word:match("^%-([el])(.*)$")
+    if option then
+      if value == "" then
+        i = i + 1
+        value = argv[i]
+      end
+      if not value then return nil, ("'%s' needs an argument"):format(word) end
+      line.steps[#line.steps + 1] = { option = option, value = value }
+      line.has_code = line.has_code or option == "e"
+    elseif word == "-W" then
+      line.steps[#line.steps + 1] = { option = "W" }
+    elseif FLAGS[word] then
+      line[FLAGS[word]] = true
+    else
+      return nil, ("unrecognized option '%s'"):format(word)
+    end
+    i = i + 1
+  end
+  line.reads_stdin = argv[i] == "-"
+  if argv[i] == "--" then i = i + 1 end
+  line.script = argv[i] and i
+  return line
+end
+
+---@param chunk function?
+---@param problem string?
+---@return function
+local function loaded(chunk, problem)
+  return chunk or error(problem, 0)
+end
+
+local function run_init()
+  local name = "LUA_INIT_" .. _VERSION:match("%d+%.%d+"):gsub("%.", "_")
+  if not os.getenv(name) then name = "LUA_INIT" end
+  local init = os.getenv(name)
+  if not init then return end
+  if init:find("^@") then
+    loaded(loadfile(init:sub(2)))()
+  else
+    loaded(load(init, "=" .. name))()
+  end
+end
+
+---@param step {option: string, value: string}
+local function run_step(step)
+  if step.option == "e" then
+    loaded(load(step.value, "=(command line)"))()
+  elseif step.option == "l" then
+    local global, module = step.value:match("^(.-)=(.*)$")
+    _G[global or step.value] = require(module or step.value)
+  else
+    warn("@on")
+  end
+end
+
+---Reads lines until they make a whole expression or statement.
+---@return function? chunk
+---@return string? problem Both are nil at the end of the input.
+local function read_entry()
+  local source
+  while true do
+    io.stdout:write(source and ">> " or "> "):flush()
+    local text = io.stdin:read("l")
+    if not text then return nil end
+    source = source and source .. "\n" .. text or text
+    local chunk, problem = load("return " .. source, "=stdin")
+    if not chunk then
+      chunk, problem = load(source, "=stdin")
+    end
+    if chunk or not tostring(problem):find("<eof>$") then return chunk, problem end
+  end
+end
+
+local function interact()
+  while true do
+    core.checkpoint() -- Ctrl-C has cancelled the whole script
+    local chunk, problem = read_entry()
+    if not (chunk or problem) then break end
+    local results = chunk and table.pack(xpcall(chunk, ml.traceback)) or { false, problem }
+    if not results[1] then
+      io.stderr:write(results[2], "\n")
+    elseif results.n > 1 then
+      print(table.unpack(results, 2, results.n))
+    end
+  end
+  print()
+end
+
+---The body of the root task.
+---@param line moonloop.CommandLine
+local function run_line(line)
+  local is_bare = not (line.script or line.has_code or line.version or line.interactive)
+  local interactive = line.interactive or (is_bare and core.stdin_is_terminal)
+  if line.version or interactive then
+    print(("moonloop %s (%s, libuv %s)"):format(ml._VERSION, core.lua_release, core.libuv_version))
+  end
+  if line.no_environment then
+    package.path, package.cpath = core.default_path, core.default_cpath
+  else
+    run_init()
+  end
+  for _, step in ipairs(line.steps) do
+    run_step(step)
+  end
+  if line.script then
+    loaded(loadfile(not line.reads_stdin and arg[0] or nil))(table.unpack(arg))
+  elseif is_bare and not interactive then
+    loaded(loadfile())()
+  end
+  if interactive then interact() end
+end
+
+---@class moonloop.Outcome
+---@field failed? boolean
+---@field signal? string
+
+---@param outcome moonloop.Outcome
+---@param failure moonloop.Failure
+local function take_failure(outcome, failure)
+  local err = failure.error
+  if errors.has_kind(err, "interrupted") then
+    outcome.signal = err.signal
+    return
+  end
+  outcome.failed = true
+  -- A run raises the first unseen error once more after printing it.
+  local origin = failure.cause and failure.cause.printed and failure.cause or failure
+  if not origin.printed then report.print(failure) end
+end
+
+---@param outcome moonloop.Outcome
+---@param method fun(loop: moonloop.Loop)
+local function attempt(outcome, method)
+  local ok, failure = xpcall(method, core.failure_of, core.loop)
+  if not ok then take_failure(outcome, type(failure) == "table" and failure or { error = failure }) end
+end
+
+---@param outcome moonloop.Outcome
+---@return integer status
+local function finish(outcome)
+  outcome.signal = outcome.signal or core.acknowledge_interrupt()
+  if not (outcome.failed or outcome.signal) then attempt(outcome, core.loop.run) end
+  attempt(outcome, core.loop.shutdown)
+  local signal = outcome.signal or core.acknowledge_interrupt()
+  if signal then core.die_by_signal(signal) end
+  return outcome.failed and 1 or 0
+end
+
+---Stands in for closing the root by force, which the main thread does not allow.
+---@param err moonloop.Error
+local function end_runaway_script(err)
+  report.print(core.failure_of(err))
+  os.exit(finish { failed = true }, true)
+end
+
+---@param argv string[] With the command's own name at 0.
+---@return integer status
+function cli.main(argv)
+  local line, problem = parse(argv)
+  if not line then
+    io.stderr:write("moonloop: ", problem, "\n", USAGE)
+    return 2
+  end
+  _G.arg = table.move(argv, 0, #argv, -(line.script or 0), {})
+  local root, outcome = core.run_root(end_runaway_script, run_line, line), {}
+  local failure = core.failure(root)
+  if failure then
+    root:exception()
+    take_failure(outcome, failure)
+  elseif root:cancelled() and not core.acknowledge_interrupt() then
+    report.log("the script was cancelled")
+    outcome.failed = true
+  end
+  return finish(outcome)
+end
+
+return cli

@@ -1,0 +1,181 @@
+-- moonloop's public face. The types of what C provides are in meta/.
+local core = require "moonloop.core"
+local errors = require "moonloop.internal.errors"
+local report = require "moonloop.internal.report"
+local run = require "moonloop.internal.run"
+local watchers = require "moonloop.internal.watchers"
+
+-- Here, because the folder of this file is how C tells moonloop's frames from the user's.
+core.set_hooks { report = report.failure, deadlock = report.deadlock }
+
+---@class moonloop
+local ml = {
+  _VERSION = "0.1.0",
+
+  run = run.main,
+  get_running_loop = core.get_running_loop,
+  time = core.time,
+
+  Future = core.Future,
+  create_task = core.create_task,
+  current_task = core.current_task,
+  sleep = core.sleep,
+  sleep_until = core.sleep_until,
+
+  timeout = core.timeout,
+  timeout_at = core.timeout_at,
+  try_timeout = core.try_timeout,
+  shield = core.shield,
+  try = core.try,
+  is_cancelled = core.is_cancelled,
+  is_timeout = core.is_timeout,
+  task_group = core.task_group,
+  Supervisor = core.Supervisor,
+  Queue = core.Queue,
+  Clock = core.Clock,
+}
+
+---The one loop of this Lua state.
+---@return moonloop.Loop
+function ml.get_loop()
+  return core.loop
+end
+
+---The unfinished tasks, oldest first.
+---@return moonloop.Task[]
+function ml.all_tasks()
+  return report.tasks()
+end
+
+---A message handler for `xpcall`: the error as text, with the stack of every task it went through.
+---@param err any
+---@return string
+function ml.traceback(err)
+  return report.describe(err) .. "\n" .. report.traceback(core.failure_of(err))
+end
+
+---Waits until the descriptor has something to read, or has reached its end.
+---@async
+---@param fd moonloop.Descriptor
+---@return true
+function ml.wait_readable(fd)
+  return watchers.wait(false, fd)
+end
+
+---Waits until the descriptor can take a write.
+---@async
+---@param fd moonloop.Descriptor
+---@return true
+function ml.wait_writable(fd)
+  return watchers.wait(true, fd)
+end
+
+local PendingCall = {}
+
+function PendingCall:__close()
+  if self.result:cancel() and self.cancel then
+    self.cancel(table.unpack(self.started, 1, self.started.n))
+  end
+end
+
+---Turns a function whose last argument is a callback into one that awaits the callback's first
+---call, and returns its arguments.
+---@param fn function
+---@param cancel? fun(...: any) Gets what `fn` returned, if the wait is cancelled first.
+---@return async fun(...: any): any ...
+function ml.wrap(fn, cancel)
+  errors.expect_function("wrap", fn)
+  if cancel ~= nil then errors.expect_function("wrap", cancel) end
+  return function(...)
+    core.checkpoint()
+    local result, arguments = core.Future(), table.pack(...)
+    arguments[arguments.n + 1] = function(...)
+      if not result:done() then result:set_result(...) end
+    end
+    local started = table.pack(fn(table.unpack(arguments, 1, arguments.n + 1)))
+    local _ <close> =
+      setmetatable({ result = result, cancel = cancel, started = started }, PendingCall)
+    return result:await()
+  end
+end
+
+---@class moonloop.Loop
+local Loop = core.loop_methods
+
+---@param name string
+---@param self any
+local function expect_loop(name, self)
+  errors.expect(self == core.loop, name, "Loop", self)
+end
+
+---Turns the loop until no work is left, or `stop` is called.
+function Loop:run()
+  expect_loop("run", self)
+  run.until_idle()
+end
+
+---Turns the loop until the future is done, and returns its results or raises its error.
+---@param future moonloop.Future
+---@return any ...
+function Loop:run_until_complete(future)
+  expect_loop("run_until_complete", self)
+  return run.until_complete(future)
+end
+
+---Cancels every task and waits for its cleanup, then drops the remaining work.
+---@param seconds? number After which tasks are closed by force.
+function Loop:shutdown(seconds)
+  expect_loop("shutdown", self)
+  run.shutdown(seconds)
+end
+
+---@param handler fun(context: moonloop.ErrorContext)? nil brings back the default.
+function Loop:set_exception_handler(handler)
+  expect_loop("set_exception_handler", self)
+  report.set_handler(handler)
+end
+
+---Calls `fn(...)` in every turn in which `fd` is readable. Replaces an earlier reader of `fd`.
+---@param fd moonloop.Descriptor
+---@param fn function
+---@param ... any
+function Loop:add_reader(fd, fn, ...)
+  expect_loop("add_reader", self)
+  watchers.add(false, fd, fn, ...)
+end
+
+---Calls `fn(...)` in every turn in which `fd` is writable. Replaces an earlier writer of `fd`.
+---@param fd moonloop.Descriptor
+---@param fn function
+---@param ... any
+function Loop:add_writer(fd, fn, ...)
+  expect_loop("add_writer", self)
+  watchers.add(true, fd, fn, ...)
+end
+
+---@param fd moonloop.Descriptor
+---@return boolean removed
+function Loop:remove_reader(fd)
+  expect_loop("remove_reader", self)
+  return watchers.remove(false, fd)
+end
+
+---@param fd moonloop.Descriptor
+---@return boolean removed
+function Loop:remove_writer(fd)
+  expect_loop("remove_writer", self)
+  return watchers.remove(true, fd)
+end
+
+---@class moonloop.Task
+local Task = core.task_methods
+
+---Where an unfinished task is, or where a failed one's error went. Otherwise nil.
+---@return string?
+function Task:traceback()
+  local frames, failure = core.frames(self), core.failure(self)
+  if frames then return report.traceback { task = self, frames = frames } end
+  return failure and report.traceback(failure)
+end
+
+return ml

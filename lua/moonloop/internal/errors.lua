@@ -1,0 +1,74 @@
+-- moonloop's own error values, and the checks that raise at the caller's line.
+local core = require "moonloop.core"
+
+local errors = {}
+
+---@class moonloop.Error
+---@field kind "cancelled"|"timeout"|"deadlock"|"interrupted"|"forced"
+---@field message string
+---@field reason any What was given to `cancel`.
+---@field signal? string The name of the signal that interrupted the run.
+---@operator concat(any): string
+
+local metatable = core.error_metatable
+
+function metatable:__tostring()
+  return self.message
+end
+
+function metatable.__concat(left, right)
+  return tostring(left) .. tostring(right)
+end
+
+---@param fields moonloop.Error
+---@return moonloop.Error
+function errors.new(fields)
+  return setmetatable(fields, metatable)
+end
+
+---@param err any
+---@param kind string
+---@return boolean
+function errors.has_kind(err, kind)
+  return getmetatable(err) == metatable and err.kind == kind
+end
+
+---Raises at the line of the nearest caller outside moonloop.
+---@param format string
+---@param ... any
+function errors.misuse(format, ...)
+  core.misuse(format:format(...))
+end
+
+---Raises unless `holds`.
+---@param holds any
+---@param name string The function, and which of its arguments.
+---@param expected string
+---@param value any
+function errors.expect(holds, name, expected, value)
+  if holds then return end
+  local got = type(value) == "number" and tostring(value) or type(value)
+  errors.misuse("bad argument to %s (%s expected, got %s)", name, expected, got)
+end
+
+---@param value any
+---@return boolean
+function errors.is_callable(value)
+  if type(value) == "function" then return true end
+  local meta = getmetatable(value)
+  return type(meta) == "table" and rawget(meta, "__call") ~= nil
+end
+
+---@param name string
+---@param value any
+function errors.expect_function(name, value)
+  errors.expect(errors.is_callable(value), name, "function", value)
+end
+
+---@param name string
+---@param value any
+function errors.expect_seconds(name, value)
+  errors.expect(type(value) == "number" and value == value, name, "number of seconds", value)
+end
+
+return errors

@@ -1,0 +1,174 @@
+-- Where errors go when nobody catches them, and how they are put into words.
+local core = require "moonloop.core"
+local errors = require "moonloop.internal.errors"
+
+local report = {}
+
+---What travels beside an error value. See runtime/core/failure.h.
+---@class moonloop.Failure
+---@field error any
+---@field frames? string
+---@field task? moonloop.Task
+---@field cause? moonloop.Failure
+---@field owner? moonloop.Future
+---@field seen? boolean
+---@field printed? boolean
+
+---@class moonloop.ErrorContext
+---@field error any
+---@field traceback string
+---@field task? moonloop.Task
+---@field message string How the error came to the handler.
+
+local HEADINGS = {
+  callback = "a callback failed",
+  unseen = "nobody looked at the failure of %s",
+  supervised = "%s failed under a supervisor",
+  sibling = "%s failed in a group that was already ending",
+  replaced = "cleanup in %s replaced this error",
+  forced = "cleanup in %s failed while it was closed by force",
+  unsent = "data could not be sent",
+}
+
+-- These leave the exit status alone: another error is on its way, or failures were planned for.
+local PRINTED_ONLY = { supervised = true, sibling = true }
+
+---@type fun(context: moonloop.ErrorContext)?
+local custom_handler
+
+---Never raises, whatever the value's __tostring does.
+---@param err any
+---@return string
+function report.describe(err)
+  if type(err) == "table" and not getmetatable(err) and type(err.message) == "string" then
+    return err.message
+  end
+  local ok, text = pcall(tostring, err)
+  return ok and text or ("(a %s that cannot be shown)"):format(type(err))
+end
+
+---The stack of each task that the error went through, from where it was raised.
+---@param failure moonloop.Failure
+---@return string
+function report.traceback(failure)
+  local chain, parts = {}, {}
+  ---@type moonloop.Failure?
+  local link = failure
+  while link do
+    chain[#chain + 1], link = link, link.cause
+  end
+  for i = #chain, 1, -1 do
+    local task, frames = chain[i].task, chain[i].frames or ""
+    local heading
+    if i == #chain then
+      heading = task and "stack traceback of " .. task:get_name() or "stack traceback"
+    else
+      heading = task and "awaited by " .. task:get_name() or "raised again"
+    end
+    if task or frames ~= "" or i == #chain then parts[#parts + 1] = heading .. ":" .. frames end
+  end
+  return table.concat(parts, "\n")
+end
+
+---@param text string
+function report.log(text)
+  io.stderr:write("moonloop: " .. text .. "\n")
+end
+
+---@param failure moonloop.Failure
+---@param heading? string
+function report.print(failure, heading)
+  local text = report.describe(failure.error) .. "\n" .. report.traceback(failure)
+  report.log(heading and heading .. ": " .. text or text)
+  failure.printed = true
+end
+
+-- Printed failures, oldest first. The run raises the first that is still unseen when it ends.
+---@type moonloop.Failure[]
+local candidates = {}
+
+-- A server that runs for months must not keep them all. The last place goes to one that is raised
+-- even if it is seen later, so that the failures which no longer fit still fail the run.
+local MOST_CANDIDATES = 100
+
+---@param failure moonloop.Failure
+local function remember(failure)
+  if #candidates == MOST_CANDIDATES then return end
+  for i = #candidates, 1, -1 do
+    if candidates[i].seen then table.remove(candidates, i) end
+  end
+  if #candidates == MOST_CANDIDATES - 1 then
+    failure = { error = failure.error, cause = failure, printed = true }
+  end
+  candidates[#candidates + 1] = failure
+end
+
+---Gives the failure to the exception handler.
+---@param failure moonloop.Failure
+---@param origin string A key of HEADINGS.
+function report.failure(failure, origin)
+  local task = failure.task
+  local subject = task and task:get_name() or origin == "unseen" and "a future" or "a callback"
+  local heading = HEADINGS[origin]:format(subject)
+  local handler_failure
+  if custom_handler then
+    local context =
+      { error = failure.error, traceback = report.traceback(failure), task = task, message = heading }
+    local ok, problem = xpcall(custom_handler, core.failure_of, context)
+    if ok then return end
+    handler_failure = type(problem) == "table" and problem or { error = problem }
+  end
+  if not PRINTED_ONLY[origin] then remember(failure) end
+  report.print(failure, heading)
+  if handler_failure then
+    remember(handler_failure)
+    report.print(handler_failure, "the exception handler failed too")
+  end
+end
+
+---Reports the failures that nobody has looked at, and returns the one that the run must raise.
+---@return moonloop.Failure?
+function report.conclude()
+  core.report_unseen()
+  local printed = candidates
+  candidates = {}
+  for _, failure in ipairs(printed) do
+    if not failure.seen then return failure end
+  end
+end
+
+---@param handler fun(context: moonloop.ErrorContext)?
+function report.set_handler(handler)
+  if handler ~= nil then errors.expect_function("set_exception_handler", handler) end
+  custom_handler = handler
+end
+
+---The unfinished tasks, oldest first.
+---@param loose_only? boolean Leave out those that a task group owns.
+---@return moonloop.Task[]
+function report.tasks(loose_only)
+  local by_id, list = core.tasks(loose_only), {}
+  for id in pairs(by_id) do
+    list[#list + 1] = id
+  end
+  table.sort(list)
+  for i, id in ipairs(list) do
+    list[i] = by_id[id]
+  end
+  return list
+end
+
+---@return moonloop.Error
+function report.deadlock()
+  local lines = { "deadlock: nothing is left that could end the wait" }
+  for _, task in ipairs(report.tasks()) do
+    local what, line = core.waiting_for(task), (core.frames(task) or ""):match("^\n\t(.-:%d+): in ")
+    if what then
+      local place = line and " at " .. line or ""
+      lines[#lines + 1] = ("  %s waits for %s%s"):format(task:get_name(), what, place)
+    end
+  end
+  return errors.new { kind = "deadlock", message = table.concat(lines, "\n") }
+end
+
+return report

@@ -1,0 +1,182 @@
+-- The blocking runs, and shutdown.
+local core = require "moonloop.core"
+local errors = require "moonloop.internal.errors"
+local report = require "moonloop.internal.report"
+local watchers = require "moonloop.internal.watchers"
+
+local loop = core.loop
+local run = {}
+
+local function cancel_loose_tasks()
+  for _, task in ipairs(report.tasks(true)) do
+    task:cancel()
+  end
+end
+
+---Turns the loop until no task is left outside a group, or it is time to use force.
+---@param seconds? number
+---@return moonloop.Error? deadlock
+local function end_tasks(seconds)
+  local is_overdue, deadlock = false, nil
+  local timer = seconds
+    and seconds < math.huge
+    and loop:call_later(seconds, function()
+      is_overdue = true
+      loop:stop()
+    end)
+  cancel_loose_tasks()
+  repeat
+    local ending = core.drive("tasks")
+    if ending == "interrupted" then core.acknowledge_interrupt() end
+    if ending == "deadlock" then deadlock = deadlock or report.deadlock() end
+    if ending == "deadlock" or (is_overdue and ending ~= "done") then
+      for _, task in ipairs(report.tasks()) do
+        core.close_by_force(task)
+      end
+    end
+    if ending == "done" then core.drive("turn") end -- for their done callbacks
+    if is_overdue then loop:stop() end
+  until ending == "done" and next(core.tasks(true)) == nil
+  if timer then timer:cancel() end
+  return deadlock
+end
+
+---@param seconds? number
+---@return moonloop.Error? deadlock
+local function shut_down(seconds)
+  core.set_shutting_down(true)
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      core.set_shutting_down(false)
+    end,
+  })
+  local deadlock = end_tasks(seconds)
+  core.drop_timers()
+  core.drop_callbacks()
+  watchers.drop_all()
+  repeat
+    core.acknowledge_interrupt()
+    local ending = core.drive("unsent")
+  until ending == "done" or ending == "deadlock"
+  return deadlock
+end
+
+---Turns the loop until the turn after `future` is done, as asyncio does.
+---@param future moonloop.Future
+---@return moonloop.Error|string? problem Why it ended earlier.
+local function turn_until_done(future)
+  local is_waiting = true
+  local function on_done()
+    if is_waiting then loop:stop() end
+    is_waiting = false
+  end
+  future:add_done_callback(on_done)
+  local ending
+  repeat
+    ending = core.drive("work")
+    if ending == "interrupted" then
+      core.acknowledge_interrupt()
+      if not core.is_task(future) then
+        ending = "stopped"
+        shut_down()
+      else
+        future:cancel()
+      end
+    end
+  until ending ~= "interrupted" or not is_waiting
+  is_waiting = false
+  future:remove_done_callback(on_done)
+  if future:done() then return nil end
+  if ending == "stopped" then return "the loop was stopped before the future was done" end
+  return report.deadlock()
+end
+
+---A standalone interpreter shows only its own stack for an error that ends the script.
+---@return boolean
+local function error_would_end_interpreter()
+  local _, is_main_thread = coroutine.running()
+  if core.current_task() or not (is_main_thread and debug and rawget(_G, "arg")) then return false end
+  for level = 2, math.huge do
+    local frame = debug.getinfo(level, "f")
+    if not frame then break end
+    if frame.func == pcall or frame.func == xpcall then return false end
+  end
+  return true
+end
+
+---Runs `body` with SIGINT and SIGTERM as cancellation. Then raises the first there is of: the
+---interruption, what `body` returned, the failure of `main`, and an error that nobody saw.
+---@param body fun(): any
+---@param main? moonloop.Future
+local function block(body, main)
+  core.hold_interrupts()
+  local _, problem = pcall(body)
+  local signal = core.release_interrupts()
+  if signal then
+    problem =
+      errors.new { kind = "interrupted", message = "interrupted by " .. signal, signal = signal }
+  end
+  local failure = main and core.failure(main)
+  if failure and problem then report.failure(failure, "unseen") end
+  local unseen = report.conclude()
+  if type(problem) == "string" then core.misuse(problem) end
+  if problem then error(problem) end
+  if failure and error_would_end_interpreter() then report.log(report.traceback(failure)) end
+  if failure or unseen then core.rethrow(failure or unseen) end
+end
+
+---Takes the future's failure on, so that it is not also reported as unseen.
+---@param future moonloop.Future
+local function claim(future)
+  if core.failure(future) then future:exception() end
+end
+
+---@param fn function
+---@param ... any
+---@return any ...
+function run.main(fn, ...)
+  errors.expect_function("run", fn)
+  core.check_can_turn()
+  local main = core.create_task(fn, ...)
+  main:set_name("main")
+  main:add_done_callback(claim)
+  block(function()
+    local problem = turn_until_done(main)
+    local deadlock = shut_down()
+    return problem or deadlock
+  end, main)
+  return main:result()
+end
+
+---@param future moonloop.Future
+---@return any ...
+function run.until_complete(future)
+  errors.expect(core.is_future(future), "run_until_complete", "Future", future)
+  core.check_can_turn()
+  block(function()
+    local problem = turn_until_done(future)
+    claim(future)
+    return problem
+  end, future)
+  return future:result()
+end
+
+function run.until_idle()
+  core.check_can_turn()
+  block(function()
+    local ending = core.drive("work")
+    if ending == "interrupted" then return shut_down() end
+    return ending == "deadlock" and report.deadlock() or nil
+  end)
+end
+
+---@param seconds? number
+function run.shutdown(seconds)
+  if seconds ~= nil then errors.expect_seconds("shutdown", seconds) end
+  core.check_can_turn()
+  block(function()
+    return shut_down(seconds)
+  end)
+end
+
+return run

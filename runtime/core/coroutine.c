@@ -1,0 +1,136 @@
+/* The `resume` of moonloop.coroutine. A wait inside the resumed coroutine suspends the resumer too,
+ * and so on out to the task. ML_NESTED records that chain while it is suspended. */
+#include "core/core.h"
+#include "core/scope.h"
+#include "core/step.h"
+#include "core/traceback.h"
+#include "core/wait.h"
+
+/* The stack of a resume: the coroutine, then the scope that the task was in, as its id. */
+enum { COROUTINE = 1, SCOPE_ID };
+
+static lua_Integer scope_id(const ml_task *task) { return task->scope ? task->scope->id : 0; }
+
+static int refuse(lua_State *L, const char *why) {
+  lua_pushboolean(L, false);
+  lua_pushstring(L, why);
+  return 2;
+}
+
+static int return_outcome(lua_State *L, lua_State *inner, int status, int count) {
+  bool succeeded = status == LUA_OK || status == LUA_YIELD;
+  if (!succeeded) count = 1;
+  if (!lua_checkstack(L, count + 1)) {
+    lua_pop(inner, count);
+    return refuse(L, "too many results to resume");
+  }
+  lua_pushboolean(L, succeeded);
+  lua_xmove(inner, L, count);
+  return count + 1;
+}
+
+/* Pops a value, and makes it what ML_NESTED holds for the key under it, which is popped too. */
+static void set_nested(lua_State *L, ml_loop *loop) {
+  ml_push_stored(L, loop, ML_NESTED);
+  lua_insert(L, -3);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+}
+
+static bool is_waiting(lua_State *L, ml_loop *loop, int index) {
+  bool found = ml_push_stored_for(L, loop, ML_NESTED, index) != LUA_TNIL;
+  lua_pop(L, 1);
+  return found && lua_status(lua_tothread(L, index)) == LUA_YIELD;
+}
+
+static int continue_resume(lua_State *L, int status, lua_KContext top);
+
+static int suspend_too(lua_State *L, ml_loop *loop) {
+  if (!is_waiting(L, loop, COROUTINE)) {
+    lua_pushvalue(L, COROUTINE);
+    lua_pushboolean(L, true);
+    set_nested(L, loop);
+  }
+  lua_pushthread(L);
+  lua_pushvalue(L, COROUTINE);
+  set_nested(L, loop);
+  return lua_yieldk(L, 0, SCOPE_ID, continue_resume);
+}
+
+/* Acts on how the coroutine stopped. Waits could pass through it. */
+static int after_resume(lua_State *L, ml_loop *loop, int status, int count) {
+  lua_State *inner = lua_tothread(L, COROUTINE);
+  ml_task *task = loop->current;
+  for (;;) {
+    loop->active = L;
+    loop->resuming = NULL;
+    if (task->phase != ML_RUNNING) {
+      if (status == LUA_YIELD) return suspend_too(L, loop);
+      ml_wait_abandon(loop, task);
+    }
+    if (status != LUA_YIELD || scope_id(task) == lua_tointeger(L, SCOPE_ID))
+      return return_outcome(L, inner, status, count);
+    /* Its scope would cover the consumer, which is outside the block. */
+    lua_pop(inner, count);
+    ml_push_position(L, inner);
+    lua_pushliteral(L,
+                    "a generator cannot yield inside its own timeout, shield, try or "
+                    "task_group; leave that block first");
+    lua_concat(L, 2);
+    if (lua_status(inner) != LUA_YIELD) return refuse(L, "cannot resume dead coroutine");
+    loop->active = inner;
+    status = ml_resume_raising(L, loop, inner, &count);
+  }
+}
+
+static int continue_resume(lua_State *L, int status, lua_KContext top) {
+  ml_loop *loop = ml_loop_upvalue(L);
+  ml_wait_refuse_stranger(L, loop, top, continue_resume);
+  lua_State *inner = lua_tothread(L, COROUTINE);
+  lua_pushthread(L);
+  lua_pushnil(L);
+  set_nested(L, loop);
+  lua_pushvalue(L, COROUTINE);
+  lua_pushnil(L);
+  set_nested(L, loop);
+  if (lua_status(inner) != LUA_YIELD) {
+    ml_wait_abandon(loop, loop->current);
+    return refuse(L, "the coroutine was closed from outside while it waited");
+  }
+  int count;
+  loop->active = loop->resuming = inner;
+  status = lua_resume(inner, L, 0, &count);
+  return after_resume(L, loop, status, count);
+}
+
+static int resume(lua_State *L) {
+  ml_loop *loop = ml_loop_upvalue(L);
+  luaL_checktype(L, COROUTINE, LUA_TTHREAD);
+  lua_State *inner = lua_tothread(L, COROUTINE);
+  int count = lua_gettop(L) - 1;
+  if (inner == L || is_waiting(L, loop, COROUTINE))
+    return refuse(L, "cannot resume non-suspended coroutine");
+  if (!lua_checkstack(inner, count)) return refuse(L, "too many arguments to resume");
+  lua_xmove(L, inner, count);
+  if (!ml_can_wait(L, loop)) {
+    int status = lua_resume(inner, L, count, &count);
+    return return_outcome(L, inner, status, count);
+  }
+  lua_pushinteger(L, scope_id(loop->current));
+  loop->active = inner;
+  int status = lua_resume(inner, L, count, &count);
+  return after_resume(L, loop, status, count);
+}
+
+/* is_waiting(coroutine): whether it is in the middle of an await, so not really suspended. */
+static int coroutine_is_waiting(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTHREAD);
+  lua_pushboolean(L, is_waiting(L, ml_loop_upvalue(L), 1));
+  return 1;
+}
+
+void ml_open_coroutine(lua_State *L) {
+  static const luaL_Reg functions[] = {
+      {"resume", resume}, {"is_waiting", coroutine_is_waiting}, {NULL, NULL}};
+  ml_add_functions(L, functions);
+}

@@ -1,0 +1,90 @@
+#include "core/errors.h"
+
+#include <string.h>
+
+#include "core/core.h"
+
+int ml_raw_field(lua_State *L, int index, const char *name) {
+  index = lua_absindex(L, index);
+  lua_pushstring(L, name);
+  return lua_rawget(L, index);
+}
+
+/* Pushes the table, without its metatable, which a program can change. */
+static void push_fields(lua_State *L, int message, const char *kind) {
+  lua_createtable(L, 0, 4);
+  lua_pushvalue(L, message);
+  lua_setfield(L, -2, "message");
+  lua_pushstring(L, kind);
+  lua_setfield(L, -2, "kind");
+}
+
+/* Moves the table on top of the stack to `index`, as an error value, and drops what is above. */
+static void seal(lua_State *L, ml_loop *loop, int index) {
+  ml_push_stored(L, loop, ML_ERROR_METATABLE);
+  lua_setmetatable(L, -2);
+  lua_replace(L, index);
+  lua_settop(L, index);
+}
+
+void ml_make_error(lua_State *L, ml_loop *loop, const char *kind) {
+  int message = lua_gettop(L);
+  push_fields(L, message, kind);
+  seal(L, loop, message);
+}
+
+void ml_make_cancellation(lua_State *L, ml_loop *loop, const char *message, const char *scope) {
+  luaL_checkstack(L, 4, NULL);
+  int reason = lua_gettop(L);
+  if (lua_type(L, reason) == LUA_TSTRING)
+    lua_pushfstring(L, "%s: %s", message, lua_tostring(L, reason));
+  else
+    lua_pushstring(L, message);
+  push_fields(L, reason + 1, "cancelled");
+  lua_pushvalue(L, reason);
+  lua_setfield(L, -2, "reason");
+  lua_pushstring(L, scope);
+  lua_setfield(L, -2, "scope");
+  seal(L, loop, reason);
+}
+
+static bool has_kind(lua_State *L, ml_loop *loop, int index, const char *kind) {
+  index = lua_absindex(L, index);
+  luaL_checkstack(L, 3, NULL);
+  if (!lua_istable(L, index) || !lua_getmetatable(L, index)) return false;
+  bool matches = lua_topointer(L, -1) == lua_topointer(loop->store, ML_ERROR_METATABLE);
+  matches &= ml_raw_field(L, index, "kind") == LUA_TSTRING && !strcmp(lua_tostring(L, -1), kind);
+  lua_pop(L, 2);
+  return matches;
+}
+
+bool ml_is_cancellation(lua_State *L, ml_loop *loop, int index) {
+  return has_kind(L, loop, index, "cancelled");
+}
+
+bool ml_is_scope_cancellation(lua_State *L, ml_loop *loop, int index) {
+  if (!ml_is_cancellation(L, loop, index)) return false;
+  bool has_scope = ml_raw_field(L, index, "scope") != LUA_TNIL;
+  lua_pop(L, 1);
+  return has_scope;
+}
+
+static int is_cancelled(lua_State *L) {
+  lua_pushboolean(L, ml_is_cancellation(L, ml_loop_upvalue(L), 1));
+  return 1;
+}
+
+static int is_timeout(lua_State *L) {
+  lua_pushboolean(L, has_kind(L, ml_loop_upvalue(L), 1, "timeout"));
+  return 1;
+}
+
+static int misuse(lua_State *L) { ml_misuse(L, "%s", luaL_checkstring(L, 1)); }
+
+void ml_open_errors(lua_State *L) {
+  static const luaL_Reg functions[] = {
+      {"is_cancelled", is_cancelled}, {"is_timeout", is_timeout}, {"misuse", misuse}, {NULL, NULL}};
+  ml_add_functions(L, functions);
+  ml_push_stored(L, ml_loop_find(L), ML_ERROR_METATABLE);
+  lua_setfield(L, -2, "error_metatable");
+}

@@ -1,0 +1,328 @@
+#include "core/group.h"
+
+#include "core/core.h"
+#include "core/errors.h"
+#include "core/failure.h"
+#include "core/wait.h"
+
+static const ml_type task_group_type = {"TaskGroup", sizeof(ml_group)};
+static const ml_type supervisor_type = {"Supervisor", sizeof(ml_group)};
+
+enum { PARENT = 1, FIRST_FAILURE };
+
+static bool is_empty(const ml_group *group) { return ml_list_is_empty(&group->members); }
+
+/* Pushes a group. May run finalizers. */
+static ml_group *new_group(lua_State *L, const ml_type *type) {
+  ml_group *group = ml_new_object(L, type, 2);
+  group->scope.kind = ML_SCOPE_GROUP;
+  group->member.is_group = true;
+  ml_list_init(&group->member.link);
+  ml_list_init(&group->members);
+  ml_list_init(&group->joiners);
+  return group;
+}
+
+/* A group is anchored while its block runs or it has tasks. A parent is held by its children. */
+static void release_if_unused(ml_loop *loop, ml_group *group) {
+  if (group->scope.task || group->task_count > 0 || !group->scope.anchor) return;
+  ml_release(loop, group->scope.anchor);
+  group->scope.anchor = 0;
+}
+
+/* An empty supervisor is in no list, so that its parent does not keep it alive. It catches up on
+ * its ancestors' cancellations here. */
+static void add_member(ml_group *group, ml_member *member) {
+  member->group = group;
+  bool was_empty = is_empty(group);
+  ml_list_append(&group->members, &member->link);
+  if (!was_empty) return;
+  const ml_group *cancelled = NULL;
+  for (ml_group *child = group, *parent; (parent = child->member.group); child = parent) {
+    if (!ml_is_linked(&child->member.link)) ml_list_append(&parent->members, &child->member.link);
+    if (ml_scope_is_cancelled(&parent->scope)) cancelled = parent;
+  }
+  for (; cancelled && group != cancelled; group = group->member.group)
+    group->scope.inherited = true;
+}
+
+static void remove_member(ml_loop *loop, ml_member *member) {
+  for (ml_group *group; (group = member->group); member = &group->member) {
+    ml_unlink(&member->link);
+    if (!is_empty(group)) return;
+    while (!ml_list_is_empty(&group->joiners)) {
+      ml_task *joiner = ML_CONTAINER(group->joiners.next, ml_task, entry.link);
+      ml_phase phase = joiner->phase;
+      ml_wake(loop, joiner);
+      if (phase == ML_ENDING) joiner->phase = ML_ENDING;
+    }
+  }
+}
+
+static int group_create_task(lua_State *L, const ml_type *type) {
+  ml_loop *loop = ml_loop_of(L);
+  ml_group *group = ml_check_object(L, 1, type);
+  ml_check_callable(L, 2);
+  bool is_loose = type == &supervisor_type;
+  if (is_loose) ml_task_check_respawn(L, loop);
+  ml_task *task = ml_task_new(L, loop, lua_gettop(L) - 1, sizeof(ml_member_task));
+  if (group->ended) ml_misuse(L, "the task group has ended, so it takes no new tasks");
+  if (!group->scope.anchor) group->scope.anchor = ml_anchor(L, loop, 1);
+  ml_task_start(L, loop, task, is_loose);
+  ml_member *member = &((ml_member_task *)task)->member;
+  member->is_group = false;
+  task->is_member = true;
+  group->task_count++;
+  add_member(group, member);
+  if (ml_scope_is_cancelled(&group->scope)) ml_cancel_task(loop, task);
+  return 1;
+}
+
+/* Whether the failure on top of the stack came from awaiting the one at `origin`. */
+static bool stems_from(lua_State *L, int origin) {
+  lua_pushvalue(L, -1);
+  for (int depth = 0; depth < LUA_MINSTACK && lua_istable(L, -1); depth++) {
+    if (lua_rawequal(L, -1, origin)) break;
+    ml_raw_field(L, -1, "cause");
+    lua_remove(L, -2);
+  }
+  bool found = lua_rawequal(L, -1, origin);
+  lua_pop(L, 1);
+  return found;
+}
+
+/* Pops a failure of the group's block or of one of its tasks. Runs Lua code. */
+static void take_failure(lua_State *L, ml_loop *loop, ml_group *group, int index) {
+  if (group->type == &supervisor_type) {
+    ml_report(L, loop, "supervised");
+  } else if (!group->decided) {
+    group->decided = true;
+    lua_setiuservalue(L, index, FIRST_FAILURE);
+    ml_cancel_scope(loop, &group->scope);
+  } else {
+    bool has_first = lua_getiuservalue(L, index, FIRST_FAILURE) == LUA_TTABLE;
+    lua_insert(L, -2);
+    if (has_first && stems_from(L, lua_gettop(L) - 1))
+      lua_pop(L, 1);
+    else
+      ml_report(L, loop, "sibling");
+    lua_pop(L, 1);
+  }
+}
+
+void ml_group_remove(lua_State *L, ml_loop *loop, ml_member_task *child, int index) {
+  ml_group *group = child->member.group;
+  ml_future_state state = child->task.future.state;
+  if (state == ML_CANCELLED && group->scope.inherited) group->cut_short = true;
+  ml_push_anchored(L, loop, group->scope.anchor);
+  remove_member(loop, &child->member);
+  group->task_count--;
+  release_if_unused(loop, group);
+  if (state == ML_FAILED) {
+    lua_getiuservalue(L, index, 1);
+    ml_failure_mark_seen(L, loop, -1);
+    take_failure(L, loop, group, lua_gettop(L) - 1);
+  }
+  lua_pop(L, 1);
+}
+
+void ml_group_end(ml_loop *loop, ml_group *group) {
+  group->ended = group->decided = true;
+  release_if_unused(loop, group);
+}
+
+void ml_group_abandon(lua_State *L, ml_loop *loop, ml_group *group) {
+  ml_cancel_scope(loop, &group->scope);
+  ml_push_anchored(L, loop, group->scope.anchor);
+  if (lua_getiuservalue(L, -1, FIRST_FAILURE) == LUA_TTABLE) {
+    lua_pushnil(L);
+    lua_setiuservalue(L, -3, FIRST_FAILURE);
+    ml_report(L, loop, "sibling");
+    lua_pop(L, 1);
+  } else {
+    lua_pop(L, 2);
+  }
+}
+
+bool ml_scopes_await_children(ml_loop *loop, ml_task *task) {
+  ml_group *occupied = NULL;
+  for (ml_scope *scope = task->scope; scope; scope = scope->outer) {
+    if (scope->kind != ML_SCOPE_GROUP) continue;
+    ml_group *group = ML_CONTAINER(scope, ml_group, scope);
+    ml_cancel_scope(loop, scope);
+    if (!is_empty(group)) occupied = group;
+  }
+  if (occupied) ml_list_append(&occupied->joiners, &task->entry.link);
+  return occupied != NULL;
+}
+
+/* ---- task_group. Its stack: the message handler, the group, then the block's results. ---- */
+
+enum { GROUP_INDEX = 2 };
+
+static int conclude_block(lua_State *L, ml_loop *loop, ml_task *task, ml_group *group) {
+  bool was_cut_short = group->cut_short && !group->decided;
+  ml_scope_leave(loop, task);
+  if (lua_getiuservalue(L, GROUP_INDEX, FIRST_FAILURE) == LUA_TTABLE) ml_scope_rethrow(L, loop);
+  lua_pop(L, 1);
+  if (!was_cut_short || !task->cancelled) return lua_gettop(L) - GROUP_INDEX;
+  ml_push_cancellation(L, loop, task);
+  ml_raise(L);
+}
+
+static const ml_wait_kind children_wait;
+
+/* Anybody who holds the group can add a task, so it is looked at again after each wake. */
+static int join_children(lua_State *L, ml_loop *loop, ml_task *task) {
+  ml_group *group = lua_touserdata(L, GROUP_INDEX);
+  if (is_empty(group)) return conclude_block(L, loop, task, group);
+  ml_wait_begin(L, loop, task, &children_wait, 0);
+  ml_list_append(&group->joiners, &task->entry.link);
+  return ML_WAIT_AGAIN;
+}
+
+static const ml_wait_kind children_wait = {
+    .what = "the tasks of its group", .resume = join_children, .outlasts = ml_always_outlasts};
+
+/* Pops the error that ended the block. Runs Lua code. */
+static void take_block_error(lua_State *L, ml_loop *loop, ml_group *group) {
+  ml_failure_collect(L, loop, &group->scope);
+  if (ml_scope_is_cancelled(&group->scope) && ml_is_scope_cancellation(L, loop, -2)) {
+    group->cut_short = true;
+  } else {
+    if (lua_isnil(L, -1)) ml_failure_new(L, -2, NULL);
+    take_failure(L, loop, group, GROUP_INDEX);
+  }
+  lua_settop(L, GROUP_INDEX);
+}
+
+static int continue_block(lua_State *L, int status, lua_KContext id) {
+  ml_loop *loop = ml_loop_upvalue(L);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  bool failed = status != LUA_OK && status != LUA_YIELD;
+  ml_scope *scope = ml_scope_resume(L, loop, id);
+  if (!scope) {
+    if (failed) ml_raise(L);
+    ml_misuse(L, "the task group's coroutine was resumed from outside its task");
+  }
+  if (failed) take_block_error(L, loop, ML_CONTAINER(scope, ml_group, scope));
+  ml_task *task = loop->current;
+  return ml_wait_if_needed(L, loop, task, join_children(L, loop, task));
+}
+
+static int task_group(lua_State *L) {
+  ml_loop *loop = ml_loop_upvalue(L);
+  ml_check_callable(L, 1);
+  ml_task *task = ml_wait_check_place(L, loop);
+  lua_settop(L, 1);
+  lua_pushcfunction(L, ml_on_task_error);
+  ml_group *group = new_group(L, &task_group_type);
+  lua_rotate(L, 1, -1);
+  lua_pushvalue(L, GROUP_INDEX);
+  group->scope.anchor = ml_anchor(L, loop, GROUP_INDEX);
+  ml_scope_enter(loop, task, &group->scope, ML_SCOPE_GROUP);
+  lua_KContext id = (lua_KContext)group->scope.id;
+  return continue_block(L, lua_pcallk(L, 1, LUA_MULTRET, 1, id, continue_block), id);
+}
+
+static int task_group_create_task(lua_State *L) { return group_create_task(L, &task_group_type); }
+
+static ml_group *cancel_group(lua_State *L, const ml_type *type) {
+  ml_group *group = ml_check_object(L, 1, type);
+  ml_cancel_scope(ml_loop_of(L), &group->scope);
+  return group;
+}
+
+static int task_group_cancel(lua_State *L) {
+  cancel_group(L, &task_group_type);
+  return 0;
+}
+
+/* decide(group): cancels it, and has it return normally whatever happens next. Returns false if
+ * it has failed or been decided already. */
+static int decide(lua_State *L) {
+  ml_group *group = cancel_group(L, &task_group_type);
+  lua_pushboolean(L, !group->decided);
+  group->decided = true;
+  return 1;
+}
+
+/* ---- Supervisor. ---- */
+
+static int new_supervisor(lua_State *L) {
+  lua_settop(L, 1);
+  ml_group *parent = lua_isnil(L, 1) ? NULL : ml_check_object(L, 1, &supervisor_type);
+  new_group(L, &supervisor_type)->member.group = parent;
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, -2, PARENT);
+  return 1;
+}
+
+static int supervisor_create_task(lua_State *L) { return group_create_task(L, &supervisor_type); }
+
+static int supervisor_cancel(lua_State *L) {
+  cancel_group(L, &supervisor_type);
+  return 0;
+}
+
+/* Whether the group cannot be empty before the task is done. */
+static bool depends_on(const ml_group *group, const ml_task *task) {
+  while (task && task->is_member) {
+    const ml_group *owner = ((const ml_member_task *)task)->member.group;
+    task = owner->scope.task;
+    for (; owner; owner = owner->member.group)
+      if (owner == group) return true;
+  }
+  return false;
+}
+
+static const ml_wait_kind join_wait, close_wait;
+
+static int await_members(lua_State *L, ml_loop *loop, ml_task *task, const ml_wait_kind *kind) {
+  ml_group *group = lua_touserdata(L, 1);
+  if (is_empty(group)) return 0;
+  ml_wait_begin(L, loop, task, kind, 1);
+  ml_list_append(&group->joiners, &task->entry.link);
+  return ML_WAIT_AGAIN;
+}
+
+static int resume_join(lua_State *L, ml_loop *loop, ml_task *task) {
+  return await_members(L, loop, task, task->wait);
+}
+
+static const ml_wait_kind join_wait = {.what = "a supervisor's tasks", .resume = resume_join};
+static const ml_wait_kind close_wait = {
+    .what = "a supervisor's tasks", .resume = resume_join, .outlasts = ml_always_outlasts};
+
+static int supervisor_join(lua_State *L) {
+  ml_loop *loop = ml_loop_upvalue(L);
+  const ml_group *group = ml_check_object(L, 1, &supervisor_type);
+  ml_task *task = ml_wait_check(L, loop);
+  if (depends_on(group, task)) ml_misuse(L, "a task cannot join its own supervisor");
+  return ml_wait_if_needed(L, loop, task, await_members(L, loop, task, &join_wait));
+}
+
+static int supervisor_close(lua_State *L) {
+  ml_loop *loop = ml_loop_upvalue(L);
+  if (loop->closed) return 0;
+  const ml_group *group = cancel_group(L, &supervisor_type);
+  if (!ml_can_wait(L, loop) || depends_on(group, loop->current)) return 0;
+  ml_task *task = loop->current;
+  return ml_wait_if_needed(L, loop, task, await_members(L, loop, task, &close_wait));
+}
+
+void ml_open_group(lua_State *L) {
+  static const luaL_Reg group_methods[] = {
+      {"create_task", task_group_create_task}, {"cancel", task_group_cancel}, {NULL, NULL}};
+  static const luaL_Reg supervisor_methods[] = {{"create_task", supervisor_create_task},
+                                                {"cancel", supervisor_cancel},
+                                                {"join", supervisor_join},
+                                                {"close", supervisor_close},
+                                                {NULL, NULL}};
+  static const luaL_Reg supervisor_metamethods[] = {{"__close", supervisor_close}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"task_group", task_group}, {"decide", decide}, {"Supervisor", new_supervisor}, {NULL, NULL}};
+  ml_define_type(L, &task_group_type, group_methods, NULL);
+  ml_define_type(L, &supervisor_type, supervisor_methods, supervisor_metamethods);
+  ml_add_functions(L, functions);
+}

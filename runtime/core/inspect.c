@@ -1,0 +1,80 @@
+/* What the reports and shutdown need to know about tasks. */
+#include "core/core.h"
+#include "core/step.h"
+#include "core/traceback.h"
+#include "core/waiters.h"
+
+/* tasks([loose_only]): a table from id to task. The root is there only while it takes part, and
+ * not while it is blocked in a run of its own. */
+static int tasks(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  bool loose_only = lua_toboolean(L, 1);
+  lua_newtable(L);
+  ml_task *task;
+  for (int slot = 0; (task = ml_next_task(loop, &slot));) {
+    if (loose_only && !task->is_loose) continue;
+    if (task == loop->root && task != loop->current && task->phase == ML_RUNNING) continue;
+    ml_push_task(L, loop, task);
+    lua_rawseti(L, -2, task->id);
+  }
+  return 1;
+}
+
+/* waiting_for(task): words for what it waits for, and that object if it has one. Nothing if it is
+ * running or done. */
+static int waiting_for(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  const ml_task *task = ml_check_object(L, 1, &ml_task_type);
+  if (task->future.state != ML_PENDING || task->phase == ML_RUNNING) return 0;
+  if (task->phase != ML_WAITING) {
+    lua_pushstring(L, task->phase == ML_ENDING ? "the tasks of its group" : "its turn");
+    return 1;
+  }
+  const char *what = task->wait->what;
+  if (task->holds_awaited)
+    ml_push_stored_at(L, loop, ML_AWAITED, task->slot);
+  else
+    lua_pushnil(L);
+  int object = lua_gettop(L);
+  if (ml_test_object(L, object, &ml_task_type))
+    ml_push_task_name(L, loop, object);
+  else if (!ml_test_object(L, object, &ml_wait_queue_type) ||
+           lua_getiuservalue(L, object, 1) == LUA_TNIL)
+    lua_pushstring(L, what);
+  lua_pushvalue(L, object);
+  return 2;
+}
+
+/* frames(task): the stack of an unfinished task. */
+static int frames(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  const ml_task *task = ml_check_object(L, 1, &ml_task_type);
+  lua_settop(L, 1);
+  if (task->future.state != ML_PENDING) return 0;
+  int count = ml_push_threads(L, loop, task);
+  for (int i = 0; i < count; i++) {
+    luaL_checkstack(L, LUA_MINSTACK, NULL);
+    ml_push_frames(L, lua_tothread(L, 1 + count - i));
+  }
+  lua_concat(L, count);
+  return 1;
+}
+
+/* failure(future): its failure if it has one, which does not count as looking at it. */
+static int failure(lua_State *L) {
+  if (ml_check_future(L, 1)->state != ML_FAILED) return 0;
+  lua_getiuservalue(L, 1, 1);
+  return 1;
+}
+
+static int is_task(lua_State *L) {
+  lua_pushboolean(L, ml_test_object(L, 1, &ml_task_type) != NULL);
+  return 1;
+}
+
+void ml_open_inspect(lua_State *L) {
+  static const luaL_Reg functions[] = {{"tasks", tasks},     {"waiting_for", waiting_for},
+                                       {"frames", frames},   {"failure", failure},
+                                       {"is_task", is_task}, {NULL, NULL}};
+  ml_add_functions(L, functions);
+}

@@ -1,0 +1,142 @@
+/* Not libuv's watchers: those need a poll to be noticed, which a busy loop of tasks never makes. */
+#include "core/interrupt.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+
+#include "core/core.h"
+#include "core/scope.h"
+
+enum { SIGNAL_COUNT = 2 };
+static const int SIGNALS[SIGNAL_COUNT] = {SIGINT, SIGTERM};
+
+/* Signals are process-wide, so one loop at a time has them. Only that loop changes this. */
+static struct {
+  _Atomic(ml_loop *) owner;
+  atomic_int received, handlers_running;
+  bool installed[SIGNAL_COUNT];
+  struct sigaction previous[SIGNAL_COUNT];
+} process;
+
+static void die_by(int number) {
+  (void)signal(number, SIG_DFL);
+  (void)raise(number);
+}
+
+static void on_signal(int number) {
+  int saved = errno, none = 0;
+  process.handlers_running++;
+  ml_loop *loop = process.owner;
+  if (!loop || !atomic_compare_exchange_strong(&process.received, &none, number)) {
+    die_by(number);
+  } else {
+    loop->interrupt = number;
+    uv_async_send(&loop->wake);
+  }
+  process.handlers_running--;
+  errno = saved;
+}
+
+/* Installs and restores handlers to match what the loop wants now. */
+static void update_handlers(const ml_loop *loop) {
+  if (process.owner != loop) return;
+  for (int i = 0; i < SIGNAL_COUNT; i++) {
+    bool wanted = loop->interrupt_holds > 0 && !(loop->watched_signals & (1U << i));
+    if (wanted == process.installed[i]) continue;
+    if (wanted) {
+      sigaction(SIGNALS[i], NULL, &process.previous[i]);
+      if (process.previous[i].sa_handler == SIG_IGN) continue;
+    }
+    struct sigaction ours = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    sigaction(SIGNALS[i], wanted ? &ours : &process.previous[i], NULL);
+    process.installed[i] = wanted;
+  }
+}
+
+static void hold(ml_loop *loop) {
+  ml_loop *nobody = NULL;
+  loop->interrupt_holds++;
+  atomic_compare_exchange_strong(&process.owner, &nobody, loop);
+  update_handlers(loop);
+}
+
+/* Returns the signal that arrived meanwhile, or 0. */
+static int release(ml_loop *loop) {
+  if (loop->interrupt_holds == 0) return 0;
+  loop->interrupt_holds--;
+  if (process.owner != loop) return 0;
+  update_handlers(loop);
+  int received = atomic_exchange(&process.received, 0);
+  loop->interrupt = 0;
+  if (loop->interrupt_holds == 0) {
+    process.owner = NULL;
+    while (process.handlers_running > 0) sched_yield(); /* on another thread, using this loop */
+  }
+  return received;
+}
+
+void ml_interrupt_release_all(ml_loop *loop) {
+  while (loop->interrupt_holds > 0) release(loop);
+}
+
+void ml_interrupt_hold_for_root(ml_loop *loop) {
+  loop->root_holds_interrupts = true;
+  hold(loop);
+}
+
+void ml_interrupt_root(ml_loop *loop) {
+  loop->interrupt = 0;
+  ml_cancel_task(loop, loop->root);
+}
+
+void ml_interrupt_set_watched(ml_loop *loop, int signal, bool watched) {
+  for (int i = 0; i < SIGNAL_COUNT; i++) {
+    if (SIGNALS[i] != signal) continue;
+    loop->watched_signals &= ~(1U << i);
+    loop->watched_signals |= (unsigned)watched << i;
+    update_handlers(loop);
+  }
+}
+
+static int push_signal(lua_State *L, int number) {
+  if (number == 0) return 0;
+  lua_pushstring(L, number == SIGINT ? "SIGINT" : "SIGTERM");
+  return 1;
+}
+
+static int hold_interrupts(lua_State *L) {
+  hold(ml_loop_of(L));
+  return 0;
+}
+
+/* release_interrupts(): returns the name of the signal that arrived during the hold, if one did. */
+static int release_interrupts(lua_State *L) { return push_signal(L, release(ml_loop_of(L))); }
+
+/* acknowledge_interrupt(): lets the loop turn on, and returns the name of the signal that has
+ * arrived, if one has. Another still kills. */
+static int acknowledge_interrupt(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  if (process.owner != loop) return 0;
+  int received = process.received;
+  if (received != 0) loop->interrupt = 0;
+  return push_signal(L, received);
+}
+
+/* die_by_signal(name), for the command. */
+static int die_by_signal(lua_State *L) {
+  static const char *const names[] = {"SIGINT", "SIGTERM", NULL};
+  int number = SIGNALS[luaL_checkoption(L, 1, NULL, names)];
+  (void)fflush(NULL);
+  die_by(number);
+  return 0;
+}
+
+void ml_open_interrupt(lua_State *L) {
+  static const luaL_Reg functions[] = {{"hold_interrupts", hold_interrupts},
+                                       {"release_interrupts", release_interrupts},
+                                       {"acknowledge_interrupt", acknowledge_interrupt},
+                                       {"die_by_signal", die_by_signal},
+                                       {NULL, NULL}};
+  ml_add_functions(L, functions);
+}

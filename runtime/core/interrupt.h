@@ -1,0 +1,24 @@
+/* SIGINT and SIGTERM during a blocking run. */
+#ifndef ML_INTERRUPT_H
+#define ML_INTERRUPT_H
+
+#include "core/loop.h"
+
+static inline bool ml_interrupt_is_pending(ml_loop *loop) {
+  return atomic_load_explicit(&loop->interrupt, memory_order_relaxed) != 0;
+}
+
+/* The root's first wait installs the handlers for the rest of the script, since doing so for each
+ * wait would cost system calls. */
+void ml_interrupt_hold_for_root(ml_loop *loop);
+
+/* Acts on the pending signal by cancelling the root. */
+void ml_interrupt_root(ml_loop *loop);
+
+/* Tells whether the program handles the signal itself. Call it before installing such a handler,
+ * and after restoring what was there. */
+void ml_interrupt_set_watched(ml_loop *loop, int signal, bool watched);
+
+void ml_interrupt_release_all(ml_loop *loop);
+
+#endif

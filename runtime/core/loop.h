@@ -1,0 +1,199 @@
+/* The loop's state, and what every other file needs to reach it. */
+#ifndef ML_LOOP_H
+#define ML_LOOP_H
+
+#include <lauxlib.h>
+#include <lua.h>
+#include <stdatomic.h>
+#include <uv.h>
+
+#include "core/anchors.h"
+#include "core/heap.h"
+#include "core/object.h"
+#include "core/ready.h"
+
+#define ML_RARELY(condition) __builtin_expect(!!(condition), 0)
+#define ML_USUALLY(condition) __builtin_expect(!!(condition), 1)
+
+typedef struct ml_task ml_task;
+
+/* The loop's Lua values, by their place on the stack of `ml_loop.store`. */
+typedef enum {
+  ML_ANCHORS = 1,
+  ML_AWAITED,     /* task's slot -> the object that it waits on */
+  ML_CONTEXTS,    /* task's slot -> its task-local values; 0 outside tasks */
+  ML_TIMED_CALLS, /* anchors of the timers that call_later made */
+  ML_IN_FLIGHT,   /* task or scope -> the failure that is unwinding towards it */
+  ML_UNSEEN,      /* serial number -> a failure that nobody has looked at */
+  ML_HOOKS,       /* the Lua functions that C calls */
+  ML_NAMES,       /* weak: task -> name */
+  ML_REASONS,     /* weak: task -> why it was cancelled */
+  ML_NESTED,      /* weak: waiting coroutine -> the one it resumed, or true for the innermost */
+  ML_ERROR_METATABLE,
+  ML_FUTURE_METATABLE,
+  ML_TASK_METATABLE,
+  ML_OWN_SOURCE, /* how the chunk names of moonloop's Lua files start */
+  ML_ON_RUNAWAY, /* the function that ends a root which will not stop */
+  ML_RETHROWN,   /* the failure whose error was raised again most recently */
+  ML_INJECTED,   /* the error that a plain coroutine.yield is about to raise */
+  ML_STORE_SIZE = ML_INJECTED
+} ml_stored;
+
+/* A heap of timers. The loop's own follows real or virtual time; an ml.Clock has another. */
+typedef struct {
+  ml_heap heap;
+  ml_anchors calls;
+} ml_schedule;
+
+/* Something outside Lua's memory, which must end before the loop does. */
+typedef struct ml_resource {
+  ml_link link;
+  /* Unlinks the resource and starts to release it. The loop then lets libuv finish. */
+  void (*destroy)(struct ml_resource *resource);
+} ml_resource;
+
+struct ml_loop {
+  const ml_type *type;
+  ml_task *current;    /* NULL in callbacks and outside the loop */
+  lua_State *active;   /* the one coroutine that may wait now */
+  lua_State *resuming; /* tells the loop's own resume from a stranger's */
+  lua_State *store;
+  ml_ready ready;
+  ml_link after_step; /* actions to run as soon as the running task or callback stops */
+  ml_entry turn_end;  /* linked while a turn is under way */
+  bool closed, turning, stopping, shutting_down, virtual_time;
+
+  ml_anchors anchors;
+  ml_task *root;
+  bool has_root_context;
+  uint32_t tasks_made, scopes_made;
+  size_t task_count, loose_task_count; /* without the root; loose: owned by no task group */
+  size_t respawns_left;                /* while shutting down */
+  lua_State *parking;                  /* the coroutine being made ready for a forced close */
+  struct {
+    lua_Hook function;
+    int mask, count;
+  } displaced_hook;
+
+  ml_schedule schedule;
+  double time_offset, virtual_now;
+
+  size_t failures_in_flight;
+  uint32_t rethrown_in; /* the id of the task that ML_RETHROWN is valid for */
+  lua_Integer first_unseen, next_unseen;
+  ml_timer unseen_timer;
+  ml_action unseen_sweep;
+
+  atomic_int interrupt; /* a signal that has arrived and not been acted on */
+  int interrupt_holds;
+  bool root_holds_interrupts;
+  unsigned watched_signals; /* a bit for each signal that the program handles itself */
+
+  size_t outstanding; /* jobs, connects, writes and children: virtual time waits for these */
+  size_t unsent;      /* what shutdown must still send or reap */
+  ml_link resources;
+  lua_Alloc allocate;
+  void *allocator_data;
+  uv_loop_t uv;
+  uv_timer_t alarm;
+  uv_async_t wake;
+};
+
+extern const ml_type ml_loop_type;
+
+/* Pushes a new loop. Raises if memory or descriptors run out. */
+ml_loop *ml_loop_new(lua_State *L);
+
+/* For code without upvalues. NULL if the module was never opened. */
+ml_loop *ml_loop_find(lua_State *L);
+
+/* Pushes one value. */
+void ml_push_loop(lua_State *L);
+
+/* Every function that moonloop gives to Lua has the loop as its first upvalue. */
+static inline ml_loop *ml_loop_upvalue(lua_State *L) {
+  return lua_touserdata(L, lua_upvalueindex(1));
+}
+
+/* Raises in a finalizer that runs after the loop's own. */
+static inline ml_loop *ml_loop_of(lua_State *L) {
+  ml_loop *loop = ml_loop_upvalue(L);
+  if (ML_RARELY(loop->closed)) ml_misuse(L, "the loop has been closed with its Lua state");
+  return loop;
+}
+
+/* The same for a method of the loop, whose first argument it checks. */
+static inline ml_loop *ml_loop_self(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  if (ML_RARELY(lua_touserdata(L, 1) != loop)) ml_raise_type(L, 1, ml_loop_type.name);
+  return loop;
+}
+
+/* Pushes one value. */
+static inline void ml_push_stored(lua_State *L, ml_loop *loop, ml_stored which) {
+  lua_pushvalue(loop->store, which);
+  lua_xmove(loop->store, L, 1);
+}
+
+/* Pops one value. */
+static inline void ml_set_stored(lua_State *L, ml_loop *loop, ml_stored which) {
+  lua_xmove(L, loop->store, 1);
+  lua_replace(loop->store, which);
+}
+
+/* Pushes the value at the integer `key` of a stored table. */
+static inline int ml_push_stored_at(lua_State *L, ml_loop *loop, ml_stored table, lua_Integer key) {
+  int type = lua_rawgeti(loop->store, table, key);
+  lua_xmove(loop->store, L, 1);
+  return type;
+}
+
+/* Pushes what a stored table holds for the key at `index`. */
+static inline int ml_push_stored_for(lua_State *L, ml_loop *loop, ml_stored table, int index) {
+  lua_pushvalue(L, index);
+  lua_xmove(L, loop->store, 1);
+  int type = lua_rawget(loop->store, table);
+  lua_xmove(loop->store, L, 1);
+  return type;
+}
+
+/* Pops a value into a stored table. May raise a memory error, but runs no finalizer. */
+void ml_set_stored_at(lua_State *L, ml_loop *loop, ml_stored table, lua_Integer key);
+
+/* Keeps the value at `index` alive, and returns its slot. May raise a memory error, but runs no
+ * finalizer. */
+int ml_anchor(lua_State *L, ml_loop *loop, int index);
+
+/* Pushes one value. */
+static inline void ml_push_anchored(lua_State *L, ml_loop *loop, int slot) {
+  ml_push_stored_at(L, loop, ML_ANCHORS, slot);
+}
+
+/* Needs no Lua stack, so a libuv callback may call it. */
+static inline void ml_release(ml_loop *loop, int slot) {
+  ml_anchors_remove(loop->store, &loop->anchors, ML_ANCHORS, slot);
+}
+
+/* Memory from the host's allocator, unseen by the collector. These return NULL when it runs out. */
+static inline void *ml_reallocate(ml_loop *loop, void *block, size_t old_size, size_t size) {
+  return loop->allocate(loop->allocator_data, block, old_size, size);
+}
+
+static inline void *ml_allocate(ml_loop *loop, size_t size) {
+  return ml_reallocate(loop, NULL, 0, size);
+}
+
+static inline void ml_free(ml_loop *loop, void *block, size_t size) {
+  ml_reallocate(loop, block, size, 0);
+}
+
+static inline double ml_real_time(void) { return (double)uv_hrtime() * 1e-9; }
+
+static inline double ml_now(const ml_loop *loop) {
+  return loop->virtual_time ? loop->virtual_now : ml_real_time() + loop->time_offset;
+}
+
+/* Pushes the function that the Lua side registered under `name`. */
+void ml_push_hook(lua_State *L, ml_loop *loop, const char *name);
+
+#endif

@@ -1,0 +1,280 @@
+/* A task's birth and end, and its methods. step.c runs it in between. */
+#include "core/task.h"
+
+#include "core/core.h"
+#include "core/errors.h"
+#include "core/failure.h"
+#include "core/group.h"
+#include "core/wait.h"
+
+const ml_type ml_task_type = {"Task", sizeof(ml_task)};
+
+enum { RESPAWNS_ALLOWED = 1000, RESPAWNS_PER_TASK = 10 };
+
+static int continue_body(lua_State *L, int status, lua_KContext context) {
+  (void)context;
+  if (status != LUA_OK && status != LUA_YIELD) ml_raise(L);
+  return lua_gettop(L) - 1;
+}
+
+/* Takes the message handler, the function and its arguments. An error that killed the coroutine
+ * directly would close none of its variables. */
+static int run_body(lua_State *L) {
+  int status = lua_pcallk(L, lua_gettop(L) - 2, LUA_MULTRET, 1, 0, continue_body);
+  return continue_body(L, status, 0);
+}
+
+/* Replaces the coroutine on top of the stack with a task for it. May run finalizers. */
+static ml_task *wrap_thread(lua_State *L, ml_loop *loop, lua_State *thread, size_t bytes) {
+  ml_task *task = lua_newuserdatauv(L, bytes, 2);
+  *task = (ml_task){.thread = thread, .phase = ML_NEW};
+  ml_future_init(&task->future, &ml_task_type);
+  ml_entry_init(&task->entry, ML_ENTRY_TASK);
+  ml_push_stored(L, loop, ML_TASK_METATABLE);
+  lua_setmetatable(L, -2);
+  lua_insert(L, -2);
+  lua_setiuservalue(L, -2, 2);
+  return task;
+}
+
+ml_task *ml_task_new(lua_State *L, ml_loop *loop, int size, size_t bytes) {
+  lua_State *thread = lua_newthread(L);
+  ml_task *task = wrap_thread(L, loop, thread, bytes);
+  if (size > LUA_MINSTACK - 2 && !lua_checkstack(thread, size + 2)) ml_raise_no_memory(L);
+  lua_insert(L, -size - 1);
+  lua_pushcfunction(thread, run_body);
+  lua_pushcfunction(thread, ml_on_task_error);
+  lua_xmove(L, thread, size);
+  return task;
+}
+
+/* Callbacks and the root share one context, so a script sees the same under any interpreter. */
+static int context_slot(const ml_loop *loop) {
+  return loop->current && loop->current != loop->root ? loop->current->slot : 0;
+}
+
+static bool has_context(const ml_loop *loop) {
+  return context_slot(loop) ? loop->current->has_context : loop->has_root_context;
+}
+
+void ml_task_check_respawn(lua_State *L, ml_loop *loop) {
+  if (ML_USUALLY(!loop->shutting_down)) return;
+  if (loop->respawns_left == 0)
+    ml_misuse(L, "cannot create a task: the loop is shutting down, and tasks keep respawning");
+  loop->respawns_left--;
+}
+
+void ml_task_start(lua_State *L, ml_loop *loop, ml_task *task, bool is_loose) {
+  bool inherits = has_context(loop);
+  if (inherits) { /* into the slot that the task is about to get */
+    ml_push_stored_at(L, loop, ML_CONTEXTS, context_slot(loop));
+    ml_set_stored_at(L, loop, ML_CONTEXTS, ml_anchors_next(&loop->anchors));
+  }
+  task->slot = ml_anchor(L, loop, -1);
+  task->id = ++loop->tasks_made;
+  task->has_context = inherits;
+  task->is_loose = is_loose;
+  task->cancelled = task->cancel_requested = loop->shutting_down && is_loose;
+  loop->task_count++;
+  loop->loose_task_count += is_loose;
+  ml_ready_add(&loop->ready, &task->entry);
+}
+
+static void clear_stored_at(ml_loop *loop, ml_stored table, int slot) {
+  lua_pushnil(loop->store);
+  lua_rawseti(loop->store, table, slot);
+}
+
+void ml_task_finish(lua_State *L, ml_loop *loop, ml_task *task, ml_future_state state, int count) {
+  task->phase = ML_ENDING;
+  task->thread = NULL;
+  ml_failure_forget(loop, task);
+  ml_push_task(L, loop, task);
+  lua_pushnil(L);
+  lua_setiuservalue(L, -2, 2);
+  if (count > 0) lua_insert(L, -count - 1);
+  int index = lua_gettop(L) - count;
+  if (ML_USUALLY(ml_future_settle(L, loop, &task->future, index, state, count))) {
+    if (task->has_context) clear_stored_at(loop, ML_CONTEXTS, task->slot);
+    ml_wait_drop_awaited(loop, task);
+    ml_release(loop, task->slot);
+    loop->task_count -= task != loop->root;
+    loop->loose_task_count -= task->is_loose;
+    if (task->is_member) ml_group_remove(L, loop, (ml_member_task *)task, index);
+  }
+  lua_pop(L, 1);
+}
+
+void ml_task_fail(lua_State *L, ml_loop *loop, ml_task *task) {
+  task->phase = ML_ENDING;
+  ml_failure_collect(L, loop, task);
+  if (task->cancel_requested && ml_is_cancellation(L, loop, -2)) {
+    ml_raw_field(L, -2, "reason");
+    lua_replace(L, -3);
+    lua_pop(L, 1);
+    ml_task_finish(L, loop, task, ML_CANCELLED, 1);
+    return;
+  }
+  if (lua_isnil(L, -1)) {
+    lua_pop(L, 1);
+    ml_failure_new(L, -1, NULL);
+  }
+  lua_remove(L, -2);
+  ml_push_task(L, loop, task);
+  lua_setfield(L, -2, "task");
+  ml_task_finish(L, loop, task, ML_FAILED, 1);
+}
+
+ml_task *ml_next_task(ml_loop *loop, int *slot) {
+  while (*slot < loop->anchors.size) {
+    lua_rawgeti(loop->store, ML_ANCHORS, ++*slot);
+    ml_task *task = ml_test_object(loop->store, -1, &ml_task_type);
+    lua_pop(loop->store, 1);
+    if (task && task->slot == *slot) return task;
+  }
+  return NULL;
+}
+
+static int spawn(lua_State *L, ml_loop *loop, int function) {
+  ml_check_callable(L, function);
+  ml_task_check_respawn(L, loop);
+  ml_task *task = ml_task_new(L, loop, lua_gettop(L) - function + 1, sizeof *task);
+  ml_task_start(L, loop, task, true);
+  return 1;
+}
+
+static int create_task(lua_State *L) { return spawn(L, ml_loop_of(L), 1); }
+
+static int loop_create_task(lua_State *L) { return spawn(L, ml_loop_self(L), 2); }
+
+/* run_root(on_runaway, fn, ...): runs `fn` on this thread as a task whose waits turn the loop, and
+ * returns the task once it is done. `on_runaway(error)` stands in for a forced close. */
+static int run_root(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  ml_check_callable(L, 2);
+  lua_rotate(L, 1, -1);
+  ml_set_stored(L, loop, ML_ON_RUNAWAY);
+  int size = lua_gettop(L);
+  lua_pushthread(L);
+  ml_task *task = wrap_thread(L, loop, L, sizeof *task);
+  if (loop->root || loop->turning) ml_misuse(L, "a root task cannot start inside the loop");
+  task->slot = ml_anchor(L, loop, -1);
+  task->phase = ML_RUNNING;
+  lua_pushcfunction(L, ml_on_task_error);
+  lua_rotate(L, 1, 2);
+  loop->root = loop->current = task;
+  loop->active = L;
+  int status = lua_pcall(L, size - 1, 0, 2);
+  loop->current = NULL;
+  loop->active = NULL;
+  ml_scopes_abandon(L, loop, task, NULL);
+  if (status == LUA_OK)
+    ml_task_finish(L, loop, task, ML_SUCCEEDED, 0);
+  else
+    ml_task_fail(L, loop, task);
+  loop->root = NULL;
+  lua_settop(L, 1);
+  return 1;
+}
+
+/* Stores argument 2 in the weak table, under argument 1. */
+static void set_attribute(lua_State *L, ml_loop *loop, ml_stored table) {
+  ml_push_stored(L, loop, table);
+  lua_pushvalue(L, 1);
+  lua_pushvalue(L, 2);
+  lua_rawset(L, -3);
+}
+
+void ml_push_task_name(lua_State *L, ml_loop *loop, int index) {
+  const ml_task *task = lua_touserdata(L, index);
+  if (ml_push_stored_for(L, loop, ML_NAMES, index) != LUA_TNIL) return;
+  lua_pop(L, 1);
+  if (task->id == 0)
+    lua_pushliteral(L, "script");
+  else
+    lua_pushfstring(L, "Task-%I", (lua_Integer)task->id);
+}
+
+static int task_get_name(lua_State *L) {
+  ml_check_object(L, 1, &ml_task_type);
+  ml_push_task_name(L, ml_loop_upvalue(L), 1);
+  return 1;
+}
+
+static int task_set_name(lua_State *L) {
+  ml_check_object(L, 1, &ml_task_type);
+  luaL_checkstring(L, 2);
+  set_attribute(L, ml_loop_upvalue(L), ML_NAMES);
+  return 0;
+}
+
+static int task_cancel(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  ml_task *task = ml_check_object(L, 1, &ml_task_type);
+  bool is_pending = task->future.state == ML_PENDING;
+  if (is_pending && !task->cancel_requested) {
+    if (!lua_isnoneornil(L, 2)) set_attribute(L, loop, ML_REASONS);
+    ml_cancel_task(loop, task);
+  }
+  lua_pushboolean(L, is_pending);
+  return 1;
+}
+
+static int current_task(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  if (loop->current)
+    ml_push_task(L, loop, loop->current);
+  else
+    lua_pushnil(L);
+  return 1;
+}
+
+/* get_context(): the table of task-local values, which tasks share until one replaces it. */
+static int get_context(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  if (!has_context(loop)) return 0;
+  ml_push_stored_at(L, loop, ML_CONTEXTS, context_slot(loop));
+  return 1;
+}
+
+static int set_context(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  lua_settop(L, 1);
+  ml_set_stored_at(L, loop, ML_CONTEXTS, context_slot(loop));
+  if (context_slot(loop))
+    loop->current->has_context = true;
+  else
+    loop->has_root_context = true;
+  return 0;
+}
+
+/* set_shutting_down(on): while on, tasks outside groups are born cancelled, up to a limit. */
+static int set_shutting_down(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  loop->shutting_down = lua_toboolean(L, 1);
+  loop->respawns_left = RESPAWNS_ALLOWED + RESPAWNS_PER_TASK * loop->task_count;
+  return 0;
+}
+
+void ml_open_task(lua_State *L) {
+  static const luaL_Reg methods[] = {{"cancel", task_cancel},
+                                     {"get_name", task_get_name},
+                                     {"set_name", task_set_name},
+                                     {NULL, NULL}};
+  static const luaL_Reg loop_methods[] = {{"create_task", loop_create_task}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"create_task", create_task},
+                                       {"current_task", current_task},
+                                       {"run_root", run_root},
+                                       {"get_context", get_context},
+                                       {"set_context", set_context},
+                                       {"set_shutting_down", set_shutting_down},
+                                       {NULL, NULL}};
+  ml_define_type(L, &ml_task_type, methods, NULL);
+  ml_add_future_methods(L, &ml_task_type);
+  ml_push_metatable(L, &ml_task_type);
+  ml_set_stored(L, ml_loop_find(L), ML_TASK_METATABLE);
+  ml_add_methods(L, &ml_loop_type, loop_methods);
+  ml_add_functions(L, functions);
+  ml_push_methods(L, &ml_task_type);
+  lua_setfield(L, -2, "task_methods");
+}

@@ -1,0 +1,77 @@
+/* Tasks. The second user value is the coroutine. */
+#ifndef ML_TASK_H
+#define ML_TASK_H
+
+#include "core/future.h"
+
+typedef struct ml_scope ml_scope;
+typedef struct ml_wait_kind ml_wait_kind;
+
+typedef enum {
+  ML_RUNNING,
+  ML_WAITING,     /* registered with what it waits for */
+  ML_WOKEN,       /* queued: that has happened */
+  ML_INTERRUPTED, /* queued: the wait was undone, and will raise */
+  ML_NEW,         /* queued for its first step */
+  ML_DOOMED,      /* queued to be closed by force */
+  ML_ENDING       /* its coroutine is gone; it waits for the children of its groups */
+} ml_phase;
+
+/* With two user values this just fits a 192-byte block, which an idle task's cost depends on. */
+struct ml_task {
+  ml_future future;
+  ml_entry entry;
+  lua_State *thread;
+  const ml_wait_kind *wait;
+  ml_scope *scope; /* the innermost; NULL outside all */
+  union {          /* belongs to the wait */
+    void *object;
+    ml_timer timer;
+    struct {
+      double time;
+      uint64_t count;
+    } frame;
+  } on;
+  int slot; /* among the loop's anchors, until done */
+  uint32_t id;
+  uint32_t runaway_since; /* milliseconds, wrapping */
+  uint16_t raises;        /* of the present cancellation */
+  uint8_t phase;
+  bool cancelled : 1; /* by itself or by a scope, with no shield in between */
+  bool cancel_requested : 1;
+  bool is_member : 1; /* it is an ml_member_task */
+  bool is_loose : 1;  /* no task group owns it */
+  bool has_context : 1;
+  bool holds_awaited : 1;
+  bool owes_wake : 1; /* it was woken singly, so if cancelled it must wake another */
+  bool yielded_plainly : 1;
+};
+
+static inline void ml_push_task(lua_State *L, ml_loop *loop, const ml_task *task) {
+  ml_push_anchored(L, loop, task->slot);
+}
+
+/* Pops a function and its arguments, `size` values in all, and pushes a task of `bytes` bytes that
+ * has not started. May raise a memory error and run finalizers. */
+ml_task *ml_task_new(lua_State *L, ml_loop *loop, int size, size_t bytes);
+
+/* Counts a new loose task. Raises if too many have been born during shutdown. */
+void ml_task_check_respawn(lua_State *L, ml_loop *loop);
+
+/* Queues the first step of the new task on top of the stack. May raise a memory error, but runs
+ * no finalizer. */
+void ml_task_start(lua_State *L, ml_loop *loop, ml_task *task, bool is_loose);
+
+/* Pops `count` values and ends the task with them, as ml_future_settle does. Runs Lua code. */
+void ml_task_finish(lua_State *L, ml_loop *loop, ml_task *task, ml_future_state state, int count);
+
+/* Ends the task with the error on top of the stack, which it pops. Runs Lua code. */
+void ml_task_fail(lua_State *L, ml_loop *loop, ml_task *task);
+
+/* Pushes the task's name. May raise a memory error. */
+void ml_push_task_name(lua_State *L, ml_loop *loop, int index);
+
+/* Returns the next unfinished task after `*slot`, which starts at 0, or NULL. */
+ml_task *ml_next_task(ml_loop *loop, int *slot);
+
+#endif

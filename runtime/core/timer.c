@@ -1,0 +1,230 @@
+#include "core/timer.h"
+
+#include <limits.h>
+#include <math.h>
+
+#include "core/core.h"
+
+/* ---- Timed calls. ---- */
+
+/* User values: its schedule's table of timed calls, then the function and its arguments. */
+typedef struct {
+  const ml_type *type;
+  ml_timer timer;
+  ml_schedule *schedule;
+  double when;
+  int slot, size;
+  bool cancelled;
+} timed_call;
+
+static const ml_type timed_call_type = {"Timer", sizeof(timed_call)};
+
+/* Lets go of the function and arguments of the timer at `index`. */
+static void clear_call(lua_State *L, timed_call *call, int index) {
+  for (; call->size > 0; call->size--) {
+    lua_pushnil(L);
+    lua_setiuservalue(L, index, 1 + call->size);
+  }
+}
+
+/* The callback for a due timer, which may have been cancelled since. */
+static int run_call(lua_State *L) {
+  timed_call *call = lua_touserdata(L, 1);
+  int size = call->size;
+  if (size == 0) return 0;
+  luaL_checkstack(L, size + 1, NULL);
+  for (int i = 1; i <= size; i++) lua_getiuservalue(L, 1, 1 + i);
+  clear_call(L, call, 1);
+  lua_call(L, size - 1, 0);
+  return 0;
+}
+
+static void fire_call(lua_State *L, ml_loop *loop, ml_timer *timer) {
+  timed_call *call = ML_CONTAINER(timer, timed_call, timer);
+  int calls = lua_gettop(L);
+  lua_pushcfunction(L, run_call);
+  lua_rawgeti(L, calls, call->slot);
+  ml_anchors_remove(L, &call->schedule->calls, calls, call->slot);
+  ml_ready_add_callback(L, loop, 2);
+}
+
+void ml_call_at(lua_State *L, ml_loop *loop, ml_schedule *schedule, double when, int function) {
+  int calls = lua_gettop(L), size = calls - function;
+  if (size >= SHRT_MAX - 1) ml_misuse(L, "too many arguments for a timer");
+  timed_call *call = ml_new_object(L, &timed_call_type, 1 + size);
+  call->schedule = schedule;
+  call->when = when;
+  call->size = size;
+  for (int i = 0; i <= size; i++) {
+    lua_pushvalue(L, i == 0 ? calls : function + i - 1);
+    lua_setiuservalue(L, -2, 1 + i);
+  }
+  lua_pushvalue(L, -1);
+  call->slot = ml_anchors_add(L, &schedule->calls, calls);
+  call->timer.fire = fire_call;
+  if (!ml_heap_add(loop, &schedule->heap, &call->timer, when)) {
+    ml_anchors_remove(L, &schedule->calls, calls, call->slot);
+    ml_raise_no_memory(L);
+  }
+  lua_remove(L, calls);
+}
+
+/* `index` is absolute. */
+static void cancel_call(lua_State *L, ml_loop *loop, timed_call *call, int index) {
+  call->cancelled = true;
+  clear_call(L, call, index);
+  if (call->timer.position == 0) return;
+  ml_heap_remove(loop, &call->schedule->heap, &call->timer);
+  lua_getiuservalue(L, index, 1);
+  ml_anchors_remove(L, &call->schedule->calls, lua_gettop(L), call->slot);
+  lua_pop(L, 1);
+}
+
+static int timer_cancel(lua_State *L) {
+  cancel_call(L, ml_loop_upvalue(L), ml_check_object(L, 1, &timed_call_type), 1);
+  return 0;
+}
+
+static int timer_cancelled(lua_State *L) {
+  lua_pushboolean(L, ((timed_call *)ml_check_object(L, 1, &timed_call_type))->cancelled);
+  return 1;
+}
+
+static int timer_when(lua_State *L) {
+  lua_pushnumber(L, ((timed_call *)ml_check_object(L, 1, &timed_call_type))->when);
+  return 1;
+}
+
+static int call_on_loop(lua_State *L, ml_loop *loop, double when) {
+  ml_check_callable(L, 3);
+  ml_push_stored(L, loop, ML_TIMED_CALLS);
+  ml_call_at(L, loop, &loop->schedule, when, 3);
+  return 1;
+}
+
+static int loop_call_later(lua_State *L) {
+  ml_loop *loop = ml_loop_self(L);
+  return call_on_loop(L, loop, ml_after(ml_now(loop), ml_check_seconds(L, 2)));
+}
+
+static int loop_call_at(lua_State *L) {
+  ml_loop *loop = ml_loop_self(L);
+  return call_on_loop(L, loop, ml_check_seconds(L, 2));
+}
+
+static int drop_timers(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  for (int slot = 1; slot <= loop->schedule.calls.size; slot++) {
+    if (ml_push_stored_at(L, loop, ML_TIMED_CALLS, slot) == LUA_TUSERDATA)
+      cancel_call(L, loop, lua_touserdata(L, -1), lua_gettop(L));
+    lua_pop(L, 1);
+  }
+  return 0;
+}
+
+/* ---- Firing. ---- */
+
+void ml_fire_timers(lua_State *L, ml_loop *loop, ml_schedule *schedule, double now) {
+  ml_heap *heap = &schedule->heap;
+  while (heap->count > 0 && heap->deadlines[0].when <= now) {
+    if (ML_RARELY(!ml_ready_has_room(&loop->ready, 1))) {
+      ml_ready_add_spare(L, loop);
+      continue;
+    }
+    ml_timer *timer = heap->deadlines[0].timer;
+    ml_heap_remove(loop, heap, timer);
+    timer->fire(L, loop, timer);
+  }
+}
+
+void ml_fire_loop_timers(lua_State *L, ml_loop *loop) {
+  double now = ml_now(loop);
+  if (loop->schedule.heap.deadlines[0].when > now) return;
+  ml_push_stored(L, loop, ML_TIMED_CALLS);
+  ml_fire_timers(L, loop, &loop->schedule, now);
+  lua_pop(L, 1);
+}
+
+/* ---- Sleeping. ---- */
+
+int ml_resume_sleep(lua_State *L, ml_loop *loop, ml_task *task) {
+  (void)loop, (void)task;
+  return lua_gettop(L) - 1;
+}
+
+static void undo_sleep(ml_loop *loop, ml_task *task) {
+  ml_heap_remove(loop, &loop->schedule.heap, &task->on.timer);
+}
+
+static const ml_wait_kind turn_wait = {.what = "its turn", .resume = ml_resume_sleep};
+static const ml_wait_kind sleep_wait = {
+    .what = "a timer", .resume = ml_resume_sleep, .undo = undo_sleep};
+
+/* In asyncio the timer's callback settles a future, which wakes the sleeper a turn later. To keep
+ * that order, the task goes through the ready queue once while still waiting. */
+static void fire_sleep(lua_State *L, ml_loop *loop, ml_timer *timer) {
+  (void)L;
+  ml_ready_add(&loop->ready, &ML_CONTAINER(timer, ml_task, on.timer)->entry);
+}
+
+static int sleep_till(lua_State *L, ml_loop *loop, ml_task *task, double when) {
+  task->on.timer.fire = fire_sleep;
+  if (!ml_heap_add(loop, &loop->schedule.heap, &task->on.timer, when)) ml_raise_no_memory(L);
+  ml_wait_begin(L, loop, task, &sleep_wait, 0);
+  return ml_wait(L, loop, task);
+}
+
+static int sleep_for(lua_State *L) {
+  ml_loop *loop = ml_loop_upvalue(L);
+  double delay = ml_check_seconds(L, 1);
+  ml_task *task = ml_wait_check(L, loop);
+  if (delay > 0) return sleep_till(L, loop, task, ml_now(loop) + delay);
+  task->wait = &turn_wait;
+  task->phase = ML_WOKEN;
+  ml_ready_add(&loop->ready, &task->entry);
+  return ml_wait(L, loop, task);
+}
+
+static int sleep_until(lua_State *L) {
+  ml_loop *loop = ml_loop_upvalue(L);
+  double when = ml_check_seconds(L, 1);
+  return sleep_till(L, loop, ml_wait_check(L, loop), when);
+}
+
+/* ---- Time. ---- */
+
+static int get_time(lua_State *L) {
+  lua_pushnumber(L, ml_now(ml_loop_upvalue(L)));
+  return 1;
+}
+
+static int loop_set_virtual_time(lua_State *L) {
+  ml_loop *loop = ml_loop_self(L);
+  luaL_checktype(L, 2, LUA_TBOOLEAN);
+  bool on = lua_toboolean(L, 2);
+  if (on == loop->virtual_time) return 0;
+  if (on) /* a short binary fraction, so that adding 1 or 0.25 is exact */
+    loop->virtual_now = ceil(ml_now(loop) * 1024) / 1024;
+  else
+    loop->time_offset = loop->virtual_now - ml_real_time();
+  loop->virtual_time = on;
+  return 0;
+}
+
+void ml_open_timer(lua_State *L) {
+  static const luaL_Reg timer_methods[] = {
+      {"cancel", timer_cancel}, {"cancelled", timer_cancelled}, {"when", timer_when}, {NULL, NULL}};
+  static const luaL_Reg loop_methods[] = {{"call_later", loop_call_later},
+                                          {"call_at", loop_call_at},
+                                          {"time", get_time},
+                                          {"set_virtual_time", loop_set_virtual_time},
+                                          {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"sleep", sleep_for},
+                                       {"sleep_until", sleep_until},
+                                       {"time", get_time},
+                                       {"drop_timers", drop_timers},
+                                       {NULL, NULL}};
+  ml_define_type(L, &timed_call_type, timer_methods, NULL);
+  ml_add_methods(L, &ml_loop_type, loop_methods);
+  ml_add_functions(L, functions);
+}

@@ -1,0 +1,22 @@
+/* Timers on a schedule: sleeps and timed calls. */
+#ifndef ML_TIMER_H
+#define ML_TIMER_H
+
+#include "core/wait.h"
+
+/* Fires the timers due at `now`. The schedule's table of timed calls is on top of the stack. May
+ * raise a memory error and run finalizers. */
+void ml_fire_timers(lua_State *L, ml_loop *loop, ml_schedule *schedule, double now);
+
+void ml_fire_loop_timers(lua_State *L, ml_loop *loop);
+
+/* Pops the schedule's table of timed calls, and pushes a Timer that calls the function at
+ * `function` with the values after it. May raise a memory error. */
+void ml_call_at(lua_State *L, ml_loop *loop, ml_schedule *schedule, double when, int function);
+
+/* A `resume` for sleeps: returns the arguments after the first. */
+int ml_resume_sleep(lua_State *L, ml_loop *loop, ml_task *task);
+
+static inline double ml_after(double now, double delay) { return delay > 0 ? now + delay : now; }
+
+#endif

@@ -1,0 +1,62 @@
+/* luaL_traceback searches every loaded module for each frame's name, which is too slow to run
+ * whenever a task fails. */
+#include "core/traceback.h"
+
+#include <string.h>
+
+#include "core/loop.h"
+
+/* Finding a level takes time proportional to its depth. */
+enum { MAX_LEVELS = 100 };
+
+static bool is_users_frame(const ml_loop *loop, lua_State *thread, lua_Debug *frame) {
+  lua_getinfo(thread, "Sl", frame);
+  if (frame->currentline <= 0) return false;
+  size_t length = 0;
+  const char *own = loop ? lua_tolstring(loop->store, ML_OWN_SOURCE, &length) : NULL;
+  return !own || strncmp(frame->source, own, length) != 0;
+}
+
+void ml_push_position(lua_State *L, lua_State *thread) {
+  const ml_loop *loop = ml_loop_find(L);
+  lua_Debug frame;
+  for (int level = 0; level < MAX_LEVELS && lua_getstack(thread, level, &frame); level++) {
+    if (is_users_frame(loop, thread, &frame)) {
+      lua_pushfstring(L, "%s:%d: ", frame.short_src, frame.currentline);
+      return;
+    }
+  }
+  lua_pushliteral(L, "");
+}
+
+/* A copy, since pushing a string can run a finalizer that closes the thread. */
+static void describe(lua_State *thread, lua_Debug *frame, char *line, size_t size) {
+  lua_getinfo(thread, "n", frame);
+  const char *file = frame->short_src;
+  int at = frame->currentline;
+  if (frame->name)
+    (void)snprintf(line, size, "\n\t%s:%d: in function '%s'", file, at, frame->name);
+  else if (*frame->what == 'm')
+    (void)snprintf(line, size, "\n\t%s:%d: in main chunk", file, at);
+  else
+    (void)snprintf(line, size, "\n\t%s:%d: in function <%s:%d>", file, at, file,
+                   frame->linedefined);
+}
+
+void ml_push_frames(lua_State *L, lua_State *thread) {
+  const ml_loop *loop = ml_loop_find(L);
+  luaL_Buffer text;
+  luaL_buffinit(L, &text);
+  lua_Debug frame;
+  for (int level = 0; lua_getstack(thread, level, &frame); level++) {
+    if (level == MAX_LEVELS) {
+      luaL_addstring(&text, "\n\t...");
+      break;
+    }
+    if (!is_users_frame(loop, thread, &frame)) continue;
+    char line[4 * LUA_IDSIZE];
+    describe(thread, &frame, line, sizeof line);
+    luaL_addstring(&text, line);
+  }
+  luaL_pushresult(&text);
+}

@@ -1,0 +1,323 @@
+#include "core/turn.h"
+
+#include <math.h>
+
+#include "core/core.h"
+#include "core/failure.h"
+#include "core/interrupt.h"
+#include "core/step.h"
+#include "core/timer.h"
+#include "core/wait.h"
+
+/* What a drive is for, and why it ended. The names are what Lua passes and gets. */
+typedef enum { FOR_WORK, FOR_LOOSE_TASKS, FOR_UNSENT, FOR_ONE_TURN, FOR_ROOT } purpose;
+static const char *const PURPOSES[] = {"work", "tasks", "unsent", "turn", NULL};
+
+typedef enum { DONE, STOPPED, DEADLOCKED, INTERRUPTED, GOING } ending;
+static const char *const ENDINGS[] = {"done", "stopped", "deadlock", "interrupted"};
+
+typedef struct drive {
+  purpose purpose;
+  ending ending;
+  double deadline; /* real time after which no step starts, or 0 */
+  bool has_turned, has_stepped, in_callback;
+  ml_task *closing; /* a task to close by force, instead of turning */
+} drive;
+
+/* Longer sleeps are taken in pieces, so that no delay overflows. */
+static const double LONGEST_POLL_SECONDS = 3600;
+
+static void on_alarm(uv_timer_t *alarm) {
+  /* libuv 1.44 runs timers before it polls, and would then block with none left. */
+  uv_stop(alarm->loop);
+}
+
+static void poll_until(ml_loop *loop, double when) {
+  double seconds = fmin(when - ml_now(loop), LONGEST_POLL_SECONDS);
+  if (seconds <= 0) {
+    if (uv_loop_alive(&loop->uv)) uv_run(&loop->uv, UV_RUN_NOWAIT);
+    return;
+  }
+  uv_update_time(&loop->uv);
+  uv_timer_start(&loop->alarm, on_alarm, (uint64_t)ceil(seconds * 1000), 0);
+  uv_run(&loop->uv, UV_RUN_ONCE);
+  uv_timer_stop(&loop->alarm);
+}
+
+static bool is_idle(const ml_loop *loop) { return ml_ready_is_empty(&loop->ready); }
+
+/* The timer that reports unseen failures is not work. */
+static bool has_timers(const ml_loop *loop) {
+  return loop->schedule.heap.count > (loop->unseen_timer.position != 0);
+}
+
+static bool could_be_woken(const ml_loop *loop) {
+  return has_timers(loop) || uv_loop_alive(&loop->uv);
+}
+
+static void poll_io(ml_loop *loop, bool may_block) {
+  const ml_heap *heap = &loop->schedule.heap;
+  bool blocks = may_block && is_idle(loop);
+  if (ML_USUALLY(!blocks) || loop->virtual_time) {
+    if (uv_loop_alive(&loop->uv)) uv_run(&loop->uv, UV_RUN_NOWAIT);
+    if (ML_USUALLY(!loop->virtual_time) || !is_idle(loop)) return;
+  }
+  double next = heap->count > 0 ? heap->deadlines[0].when : INFINITY;
+  if (loop->virtual_time && next > loop->virtual_now) {
+    if (loop->outstanding == 0 && next < INFINITY)
+      loop->virtual_now = next;
+    else if (blocks && could_be_woken(loop))
+      poll_until(loop, INFINITY);
+  } else if (blocks && heap->count == 0) {
+    uv_run(&loop->uv, UV_RUN_ONCE);
+  } else if (blocks) {
+    poll_until(loop, next);
+  }
+}
+
+static void start_turn(lua_State *L, ml_loop *loop, bool may_block) {
+  poll_io(loop, may_block);
+  if (loop->schedule.heap.count > 0) ml_fire_loop_timers(L, loop);
+  ml_ready_add(&loop->ready, &loop->turn_end);
+}
+
+static void run_action(lua_State *L, ml_loop *loop, drive *drive, ml_entry *entry) {
+  ml_action *action = ML_CONTAINER(entry, ml_action, entry);
+  drive->in_callback = true;
+  action->run(L, loop, action);
+  drive->in_callback = false;
+}
+
+static void run_after_step(lua_State *L, ml_loop *loop, drive *drive) {
+  while (ML_RARELY(!ml_list_is_empty(&loop->after_step))) {
+    ml_entry *entry = ML_CONTAINER(loop->after_step.next, ml_entry, link);
+    ml_unlink(&entry->link);
+    run_action(L, loop, drive, entry);
+  }
+}
+
+/* Runs what is left of the turn. Returns false if the drive ends in the middle of it. */
+static bool finish_turn(lua_State *L, ml_loop *loop, drive *drive) {
+  ml_ready *ready = &loop->ready;
+  for (;; drive->has_stepped = true) {
+    run_after_step(L, loop, drive);
+    if (ML_RARELY(drive->deadline > 0) && drive->has_stepped && ml_real_time() >= drive->deadline)
+      return false;
+    ml_entry *entry = ML_CONTAINER(ready->entries.next, ml_entry, link);
+    if (ml_ready_has_callback_before(ready, entry)) {
+      drive->in_callback = true;
+      lua_call(L, ml_ready_take_callback(L, loop) - 1, 0);
+      drive->in_callback = false;
+      continue;
+    }
+    ml_unlink(&entry->link);
+    if (entry->kind == ML_ENTRY_TURN_END) return true;
+    if (entry->kind == ML_ENTRY_ACTION) {
+      run_action(L, loop, drive, entry);
+      continue;
+    }
+    ml_task *task = ML_CONTAINER(entry, ml_task, entry);
+    if (task->phase == ML_WAITING)
+      ml_wake(loop, task); /* its timer's turn: see fire_sleep */
+    else if (ML_RARELY(task == loop->root))
+      return false;
+    else
+      ml_step(L, loop, task);
+  }
+}
+
+/* Asked between turns. */
+static ending check_ending(ml_loop *loop, const drive *drive) {
+  purpose purpose = drive->purpose;
+  if (purpose == FOR_ONE_TURN) return drive->has_turned ? DONE : GOING;
+  if (ML_RARELY(ml_interrupt_is_pending(loop))) return INTERRUPTED;
+  if (ML_RARELY(loop->stopping) && purpose != FOR_ROOT && drive->has_turned) return STOPPED;
+  if (purpose == FOR_LOOSE_TASKS && loop->loose_task_count == 0) return DONE;
+  if (purpose == FOR_UNSENT && loop->unsent == 0) return DONE;
+  if (ML_USUALLY(!is_idle(loop)) || could_be_woken(loop)) return GOING;
+  if (loop->task_count == 0 && purpose != FOR_ROOT) return DONE;
+  if (loop->stopping && purpose != FOR_ROOT) return STOPPED;
+  return ml_wake_broken_tasks(loop) ? GOING : DEADLOCKED;
+}
+
+/* Callbacks run unprotected, to spare each a setjmp. After one fails, this is entered again. */
+static int run_drive(lua_State *L) {
+  drive *drive = lua_touserdata(L, 1);
+  ml_loop *loop = lua_touserdata(L, 2);
+  luaL_checkstack(L, 3 * LUA_MINSTACK, NULL); /* ending a task goes through several helpers */
+  if (drive->closing) {
+    ml_close_by_force(L, loop, drive->closing, "it did not end when the loop shut down");
+    return 0;
+  }
+  for (;;) {
+    if (ml_is_linked(&loop->turn_end.link) && !finish_turn(L, loop, drive)) return 0;
+    run_after_step(L, loop, drive);
+    ending ending = check_ending(loop, drive);
+    if (ending != GOING) {
+      drive->ending = ending;
+      return 0;
+    }
+    bool stops_next = loop->stopping && drive->purpose != FOR_ROOT;
+    start_turn(L, loop, drive->purpose != FOR_ONE_TURN && !stops_next);
+    drive->has_turned = true;
+  }
+}
+
+static int report_callback_error(lua_State *L) {
+  ml_loop *loop = ml_loop_find(L);
+  ml_failure_collect(L, loop, loop);
+  if (lua_isnil(L, -1)) ml_failure_new(L, 1, NULL);
+  ml_report(L, loop, "callback");
+  return 0;
+}
+
+/* Returns a Lua status; for an error, which is one of memory or the host's, pushes its value. */
+static int protect_drive(lua_State *L, ml_loop *loop, drive *drive) {
+  ml_task *current = loop->current;
+  lua_State *active = loop->active;
+  loop->turning = true;
+  int status;
+  lua_pushcfunction(L, ml_on_callback_error);
+  int handler = lua_gettop(L);
+  do {
+    loop->current = NULL;
+    loop->active = NULL;
+    drive->in_callback = false;
+    lua_pushcfunction(L, run_drive);
+    lua_pushlightuserdata(L, drive);
+    lua_pushlightuserdata(L, loop);
+    status = lua_pcall(L, 2, 0, handler);
+    if (status == LUA_OK || !drive->in_callback) break;
+    drive->has_stepped = true;
+    lua_pushcfunction(L, report_callback_error);
+    lua_insert(L, -2);
+    status = lua_pcall(L, 1, 0, 0);
+  } while (status == LUA_OK);
+  lua_remove(L, handler);
+  ml_failure_forget(loop, loop);
+  loop->turning = false;
+  loop->current = current;
+  loop->active = active;
+  return status;
+}
+
+void ml_turn_for_root(lua_State *L, ml_loop *loop) {
+  ml_task *root = loop->root;
+  if (!lua_checkstack(L, LUA_MINSTACK)) {
+    ml_wait_abandon(loop, root);
+    luaL_error(L, "stack overflow");
+  }
+  if (ML_RARELY(!loop->root_holds_interrupts)) ml_interrupt_hold_for_root(loop);
+  drive drive;
+  do {
+    drive = (struct drive){.purpose = FOR_ROOT};
+    if (protect_drive(L, loop, &drive) != LUA_OK) {
+      ml_wait_abandon(loop, root);
+      ml_raise(L);
+    }
+    if (drive.ending == INTERRUPTED) ml_interrupt_root(loop);
+  } while (drive.ending == INTERRUPTED);
+  if (drive.ending == DEADLOCKED) {
+    ml_push_hook(L, loop, "deadlock");
+    lua_pcall(L, 0, 1, 0);
+    ml_wait_abandon(loop, root);
+    ml_raise(L);
+  }
+  if (root->phase == ML_DOOMED) {
+    root->phase = ML_RUNNING;
+    ml_push_stored(L, loop, ML_ON_RUNAWAY);
+    ml_push_forced_error(L, loop, L, ML_RUNAWAY);
+    lua_call(L, 1, 0);
+    root->phase = ML_INTERRUPTED;
+  }
+}
+
+static void check_can_turn(lua_State *L, const ml_loop *loop) {
+  if (loop->turning)
+    ml_misuse(L, "the loop is already running: await instead, or start a task with create_task");
+  if (ml_in_finalizer(L)) ml_misuse(L, "the loop cannot run inside a __gc finalizer");
+  if (loop->root && loop->root->phase != ML_RUNNING) ml_misuse(L, "the script is waiting");
+}
+
+static int can_turn(lua_State *L) {
+  check_can_turn(L, ml_loop_of(L));
+  return 0;
+}
+
+static void run_or_raise(lua_State *L, ml_loop *loop, drive *drive) {
+  check_can_turn(L, loop);
+  /* What a budget or the root left of the last turn starts the new one. */
+  ml_unlink(&loop->turn_end.link);
+  if (protect_drive(L, loop, drive) != LUA_OK) ml_raise(L);
+}
+
+/* drive(purpose): turns the loop, and returns why it ended. */
+static int drive_loop(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  drive drive = {.purpose = (purpose)luaL_checkoption(L, 1, NULL, PURPOSES)};
+  run_or_raise(L, loop, &drive);
+  loop->stopping = false;
+  lua_pushstring(L, ENDINGS[drive.ending]);
+  return 1;
+}
+
+/* close_by_force(task) */
+static int close_by_force(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  drive drive = {.closing = ml_check_object(L, 1, &ml_task_type)};
+  if (drive.closing != loop->root) run_or_raise(L, loop, &drive);
+  return 0;
+}
+
+static int drop_callbacks(lua_State *L) {
+  ml_ready_drop_callbacks(ml_loop_of(L));
+  return 0;
+}
+
+static int loop_tick(lua_State *L) {
+  ml_loop *loop = ml_loop_self(L);
+  drive drive = {.purpose = FOR_ONE_TURN};
+  if (!lua_isnoneornil(L, 2)) drive.deadline = ml_real_time() + fmax(ml_check_seconds(L, 2), 0);
+  run_or_raise(L, loop, &drive);
+  ml_unlink(&loop->turn_end.link);
+  const ml_heap *heap = &loop->schedule.heap;
+  lua_pushboolean(L, loop->task_count > 0 || !is_idle(loop) || could_be_woken(loop));
+  lua_pushboolean(L,
+                  !is_idle(loop) || (heap->count > 0 && heap->deadlines[0].when <= ml_now(loop)));
+  return 2;
+}
+
+static int loop_stop(lua_State *L) {
+  ml_loop_self(L)->stopping = true;
+  return 0;
+}
+
+static int loop_is_running(lua_State *L) {
+  lua_pushboolean(L, ml_loop_self(L)->turning);
+  return 1;
+}
+
+/* checkpoint(): raises as any wait would on entry. */
+static int checkpoint(lua_State *L) {
+  ml_wait_check(L, ml_loop_upvalue(L));
+  return 0;
+}
+
+static int can_wait(lua_State *L) {
+  lua_pushboolean(L, ml_can_wait(L, ml_loop_upvalue(L)));
+  return 1;
+}
+
+void ml_open_turn(lua_State *L) {
+  static const luaL_Reg methods[] = {
+      {"tick", loop_tick}, {"stop", loop_stop}, {"is_running", loop_is_running}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"drive", drive_loop},
+                                       {"check_can_turn", can_turn},
+                                       {"close_by_force", close_by_force},
+                                       {"drop_callbacks", drop_callbacks},
+                                       {"checkpoint", checkpoint},
+                                       {"can_wait", can_wait},
+                                       {NULL, NULL}};
+  ml_add_methods(L, &ml_loop_type, methods);
+  ml_add_functions(L, functions);
+}

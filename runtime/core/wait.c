@@ -1,0 +1,153 @@
+#include "core/wait.h"
+
+#include "core/errors.h"
+#include "core/scope.h"
+#include "core/turn.h"
+
+int ml_resume_with_nothing(lua_State *L, ml_loop *loop, ml_task *task) {
+  (void)L, (void)loop, (void)task;
+  return 0;
+}
+
+int ml_resume_with_true(lua_State *L, ml_loop *loop, ml_task *task) {
+  (void)loop, (void)task;
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+bool ml_always_outlasts(ml_loop *loop, ml_task *task) {
+  (void)loop, (void)task;
+  return true;
+}
+
+static bool has_live_wait(const ml_task *task) {
+  return task->phase == ML_WAITING || task->phase == ML_WOKEN;
+}
+
+void ml_wait_interrupt(ml_loop *loop, ml_task *task) {
+  if (!has_live_wait(task)) return;
+  const ml_wait_kind *kind = task->wait;
+  if (kind->outlasts && kind->outlasts(loop, task)) return;
+  if (task->phase == ML_WAITING) {
+    ml_unlink(&task->entry.link);
+    ml_ready_add(&loop->ready, &task->entry);
+  }
+  if (kind->undo) kind->undo(loop, task);
+  task->phase = ML_INTERRUPTED;
+}
+
+void ml_wait_abandon(ml_loop *loop, ml_task *task) {
+  ml_unlink(&task->entry.link);
+  if (has_live_wait(task) && task->wait->undo) task->wait->undo(loop, task);
+  task->phase = ML_RUNNING;
+  task->yielded_plainly = false;
+  ml_wait_drop_awaited(loop, task);
+}
+
+void ml_push_cancellation(lua_State *L, ml_loop *loop, const ml_task *task) {
+  const char *issuer = ml_scope_issuer(task);
+  if (issuer) {
+    lua_pushnil(L);
+  } else {
+    ml_push_task(L, loop, task);
+    ml_push_stored_for(L, loop, ML_REASONS, -1);
+    lua_remove(L, -2);
+  }
+  ml_make_cancellation(L, loop, "cancelled", issuer ? issuer : "task");
+}
+
+/* Returns the results of the wait that has just ended, or ML_WAIT_AGAIN; or raises. */
+static inline int conclude(lua_State *L, ml_loop *loop, ml_task *task) {
+  bool is_woken = task->phase == ML_WOKEN;
+  task->phase = ML_RUNNING;
+  ml_wait_drop_awaited(loop, task);
+  if (ML_USUALLY(is_woken)) return task->wait->resume(L, loop, task);
+  ml_push_cancellation(L, loop, task);
+  ml_raise(L);
+}
+
+static int continue_parked(lua_State *L, int status, lua_KContext context) {
+  (void)status, (void)context;
+  return lua_yieldk(L, 0, 0, continue_parked);
+}
+
+static int park(lua_State *L) { return continue_parked(L, LUA_OK, 0); }
+
+void ml_wait_refuse_stranger(lua_State *L, ml_loop *loop, lua_KContext top,
+                             lua_KFunction continuation) {
+  if (ML_USUALLY(loop->resuming == L)) {
+    loop->resuming = NULL;
+    return;
+  }
+  lua_settop(L, (int)top);
+  if (loop->parking == L) {
+    /* Before Lua 5.4.8, closing a coroutine keeps its message handler, whose stack slot then
+     * holds something else. Suspending inside a call that has no handler clears it. */
+    lua_pushcfunction(L, park);
+    lua_pcallk(L, 0, 0, 0, 0, continue_parked);
+  }
+  lua_yieldk(L, 0, top, continuation);
+}
+
+static int continue_wait(lua_State *L, int status, lua_KContext top) {
+  (void)status;
+  ml_loop *loop = ml_loop_upvalue(L);
+  ml_wait_refuse_stranger(L, loop, top, continue_wait);
+  ml_task *task = loop->current;
+  return ml_wait_if_needed(L, loop, task, conclude(L, loop, task));
+}
+
+/* The root cannot yield, so it turns the loop until its own place in the ready queue comes up. */
+static int wait_as_root(lua_State *L, ml_loop *loop, ml_task *task) {
+  for (;;) {
+    ml_turn_for_root(L, loop);
+    int outcome = conclude(L, loop, task);
+    if (outcome != ML_WAIT_AGAIN) return outcome;
+    if (task->cancelled) ml_wait_interrupt(loop, task);
+  }
+}
+
+int ml_wait(lua_State *L, ml_loop *loop, ml_task *task) {
+  /* A finalizer may have cancelled the task since it was checked. */
+  if (ML_RARELY(task->cancelled)) ml_wait_interrupt(loop, task);
+  if (ML_RARELY(task == loop->root)) return wait_as_root(L, loop, task);
+  return lua_yieldk(L, 0, lua_gettop(L), continue_wait);
+}
+
+bool ml_wait_throttle(ml_loop *loop, ml_task *task) {
+  if (task->raises < ML_RAISES_BEFORE_THROTTLE) {
+    if (++task->raises == ML_RAISES_BEFORE_THROTTLE) task->runaway_since = ml_milliseconds();
+    return false;
+  }
+  bool is_runaway = ml_milliseconds() - task->runaway_since > ML_RUNAWAY_MILLISECONDS;
+  task->phase = is_runaway ? ML_DOOMED : ML_INTERRUPTED;
+  ml_ready_add(&loop->ready, &task->entry);
+  return true;
+}
+
+bool ml_root_can_wait(lua_State *L, const ml_loop *loop) {
+  /* A message handler could still run while a wait is being set up. */
+  return loop->root->phase == ML_RUNNING && !ml_in_finalizer(L);
+}
+
+static const char *why_not(lua_State *L, const ml_loop *loop) {
+  if (loop->closed) return "the loop has been closed with its Lua state";
+  if (ml_in_finalizer(L)) return "this is a __gc finalizer; use a <close> variable instead";
+  if (!loop->current && loop->turning)
+    return "this is a callback, not a task; start one with create_task";
+  if (!loop->current) return "this is outside any task; call it inside run or create_task";
+  if (!loop->active) return "the task is being closed by force";
+  if (L != loop->active)
+    return "this is a plain coroutine inside a task; resume it through "
+           "require \"moonloop.coroutine\"";
+  return "a C function is in the way (such as require, table.sort, gsub or tostring); "
+         "wait before calling it";
+}
+
+void ml_wait_refuse(lua_State *L, ml_loop *loop) {
+  if (!ml_can_wait(L, loop)) ml_misuse(L, "cannot wait here: %s", why_not(L, loop));
+  ml_task *task = loop->current;
+  if (ml_wait_throttle(loop, task)) ml_wait(L, loop, task);
+  ml_push_cancellation(L, loop, task);
+  ml_raise(L);
+}

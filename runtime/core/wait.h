@@ -1,0 +1,118 @@
+/* The one way to wait. An operation that may suspend does this:
+ *
+ *   ml_task *task = ml_wait_check(L, loop);      raises if it cannot wait, or is cancelled
+ *   if (it can finish now) return its results;
+ *   ml_wait_begin(L, loop, task, &kind, index);  the last thing that may raise
+ *   register, usually by putting `task->entry` in a list;
+ *   return ml_wait(L, loop, task);
+ *
+ * Later either ml_wake leads to `kind.resume`, or a cancellation leads to `kind.undo` and an
+ * error. A cancellation wins even after ml_wake, so nothing may be handed over before `resume`. */
+#ifndef ML_WAIT_H
+#define ML_WAIT_H
+
+#include "core/task.h"
+
+/* From `resume`: it has begun and registered another wait. */
+enum { ML_WAIT_AGAIN = -1 };
+
+struct ml_wait_kind {
+  const char *what; /* completes "waits for ..." */
+  /* Runs in the operation's own frame, with the stack that it left. Returns the number of
+   * results or ML_WAIT_AGAIN, or raises. */
+  int (*resume)(lua_State *L, ml_loop *loop, ml_task *task);
+  /* Optional. Takes back the registration, except for `task->entry`. It runs instead of `resume`,
+   * in the phase ML_WAITING or ML_WOKEN, and must not touch Lua. */
+  void (*undo)(ml_loop *loop, ml_task *task);
+  /* Optional. Asked on cancellation; true lets the wait run to its end. */
+  bool (*outlasts)(ml_loop *loop, ml_task *task);
+};
+
+/* Does not return: raises, perhaps after yielding a turn. */
+_Noreturn void ml_wait_refuse(lua_State *L, ml_loop *loop);
+
+bool ml_root_can_wait(lua_State *L, const ml_loop *loop);
+
+static inline bool ml_can_wait(lua_State *L, const ml_loop *loop) {
+  if (ML_RARELY(L != loop->active)) return false;
+  return ML_RARELY(loop->current == loop->root) ? ml_root_can_wait(L, loop) : lua_isyieldable(L);
+}
+
+/* Returns the running task. Raises where waiting is impossible, but ignores cancellation. */
+static inline ml_task *ml_wait_check_place(lua_State *L, ml_loop *loop) {
+  if (ML_RARELY(!ml_can_wait(L, loop))) ml_wait_refuse(L, loop);
+  return loop->current;
+}
+
+/* Returns the running task. Raises where waiting is impossible, and in a cancelled scope. */
+static inline ml_task *ml_wait_check(lua_State *L, ml_loop *loop) {
+  if (ML_RARELY(!ml_can_wait(L, loop) || loop->current->cancelled)) ml_wait_refuse(L, loop);
+  return loop->current;
+}
+
+/* The task keeps the value at `index` alive, unless that is 0: the operation's stack cannot, since
+ * anybody may close the coroutine. May raise a memory error, but runs no finalizer. */
+static inline void ml_wait_begin(lua_State *L, ml_loop *loop, ml_task *task,
+                                 const ml_wait_kind *kind, int index) {
+  if (index != 0) {
+    ml_push_stored(L, loop, ML_AWAITED);
+    lua_pushvalue(L, index < 0 ? index - 1 : index);
+    lua_rawseti(L, -2, task->slot);
+    lua_pop(L, 1);
+    task->holds_awaited = true;
+  }
+  task->wait = kind;
+  task->phase = ML_WAITING;
+}
+
+static inline void ml_wait_drop_awaited(ml_loop *loop, ml_task *task) {
+  if (!task->holds_awaited) return;
+  task->holds_awaited = false;
+  lua_pushboolean(loop->store, false); /* not nil, so that the table stays an array */
+  lua_rawseti(loop->store, ML_AWAITED, task->slot);
+}
+
+/* Suspends until the wait ends. A tail call, like lua_yieldk. */
+int ml_wait(lua_State *L, ml_loop *loop, ml_task *task);
+
+/* For code that `resume` shares with the operation's start: `outcome` is what `resume` returns. */
+static inline int ml_wait_if_needed(lua_State *L, ml_loop *loop, ml_task *task, int outcome) {
+  return outcome == ML_WAIT_AGAIN ? ml_wait(L, loop, task) : outcome;
+}
+
+/* Queues a waiting task. A libuv callback may call it. */
+static inline void ml_wake(ml_loop *loop, ml_task *task) {
+  ml_unlink(&task->entry.link);
+  task->phase = ML_WOKEN;
+  ml_ready_add(&loop->ready, &task->entry);
+}
+
+/* Makes the task's wait raise, if it has one that does not outlast cancellation. */
+void ml_wait_interrupt(ml_loop *loop, ml_task *task);
+
+/* Undoes the task's wait whatever its kind, and takes the task out of the ready queue. */
+void ml_wait_abandon(ml_loop *loop, ml_task *task);
+
+/* Counts one more raise of the task's cancellation. Returns true if the task has raised so many
+ * that it must first lose a turn: it is then queued, and the caller suspends it. */
+bool ml_wait_throttle(ml_loop *loop, ml_task *task);
+
+/* Pushes the error for the cancelled task's next raise. May raise a memory error. */
+void ml_push_cancellation(lua_State *L, ml_loop *loop, const ml_task *task);
+
+/* For the continuation of a suspended frame whose stack had `top` values. Returns only if the
+ * loop made this resume; a stranger's resume just suspends again, with `continuation`. */
+void ml_wait_refuse_stranger(lua_State *L, ml_loop *loop, lua_KContext top,
+                             lua_KFunction continuation);
+
+/* Ready-made members of a kind. */
+int ml_resume_with_nothing(lua_State *L, ml_loop *loop, ml_task *task);
+int ml_resume_with_true(lua_State *L, ml_loop *loop, ml_task *task);
+bool ml_always_outlasts(ml_loop *loop, ml_task *task);
+
+/* The clock that times a runaway. */
+static inline uint32_t ml_milliseconds(void) { return (uint32_t)(uv_hrtime() / 1000000); }
+
+enum { ML_RAISES_BEFORE_THROTTLE = 1000, ML_RUNAWAY_MILLISECONDS = 1000 };
+
+#endif

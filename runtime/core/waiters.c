@@ -1,0 +1,114 @@
+#include "core/waiters.h"
+
+#include "core/core.h"
+
+int ml_waiters_join(lua_State *L, ml_loop *loop, ml_task *task, ml_waiters *waiters,
+                    const ml_wait_kind *kind, int index) {
+  ml_wait_begin(L, loop, task, kind, index);
+  task->on.object = waiters;
+  ml_list_append(&waiters->tasks, &task->entry.link);
+  waiters->waiting++;
+  return ML_WAIT_AGAIN;
+}
+
+int ml_waiters_rejoin(lua_State *L, ml_loop *loop, ml_task *task, ml_waiters *waiters, int index) {
+  ml_waiters_join(L, loop, task, waiters, task->wait, index);
+  ml_unlink(&task->entry.link);
+  ml_list_append(waiters->tasks.next, &task->entry.link);
+  return ML_WAIT_AGAIN;
+}
+
+void ml_waiters_wake_first(ml_loop *loop, ml_waiters *waiters, bool singly) {
+  ml_task *task = ML_CONTAINER(waiters->tasks.next, ml_task, entry.link);
+  waiters->waiting--;
+  waiters->woken += singly;
+  task->owes_wake = singly;
+  ml_wake(loop, task);
+}
+
+void ml_waiters_undo(ml_loop *loop, ml_task *task) {
+  ml_waiters *waiters = task->on.object;
+  if (task->phase == ML_WAITING) {
+    waiters->waiting--;
+  } else if (task->owes_wake) {
+    waiters->woken--;
+    ml_waiters_offer(loop, waiters, waiters->woken + 1);
+  }
+}
+
+/* ---- WaitQueue: the same for Lua. Its user value says what its tasks wait for. ---- */
+
+typedef struct {
+  const ml_type *type;
+  ml_waiters waiters;
+} wait_queue;
+
+const ml_type ml_wait_queue_type = {"WaitQueue", sizeof(wait_queue)};
+
+static ml_waiters *check_waiters(lua_State *L) {
+  return &((wait_queue *)ml_check_object(L, 1, &ml_wait_queue_type))->waiters;
+}
+
+static int new_wait_queue(lua_State *L) {
+  lua_settop(L, 1);
+  if (!lua_isnil(L, 1) && lua_type(L, 1) != LUA_TSTRING) ml_raise_type(L, 1, "string");
+  ml_waiters_init(&((wait_queue *)ml_new_object(L, &ml_wait_queue_type, 1))->waiters);
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, -2, 1);
+  return 1;
+}
+
+static int resume_waiter(lua_State *L, ml_loop *loop, ml_task *task) {
+  (void)loop;
+  ml_waiters_arrive(task);
+  lua_pushboolean(L, task->owes_wake);
+  return 1;
+}
+
+static const ml_wait_kind wait_queue_wait = {
+    .what = "a wait queue", .resume = resume_waiter, .undo = ml_waiters_undo};
+
+static int wait_queue_wait_turn(lua_State *L) {
+  ml_loop *loop = ml_loop_upvalue(L);
+  ml_waiters *waiters = check_waiters(L);
+  ml_task *task = ml_wait_check(L, loop);
+  ml_waiters_join(L, loop, task, waiters, &wait_queue_wait, 1);
+  return ml_wait(L, loop, task);
+}
+
+static int wait_queue_wake(lua_State *L) {
+  ml_loop *loop = ml_loop_upvalue(L);
+  ml_waiters *waiters = check_waiters(L);
+  size_t count = lua_isnoneornil(L, 2) ? 1 : (size_t)ml_check_integer(L, 2, 0, LUA_MAXINTEGER);
+  if (count > waiters->waiting) count = waiters->waiting;
+  ml_waiters_offer(loop, waiters, waiters->woken + count);
+  lua_pushinteger(L, (lua_Integer)count);
+  return 1;
+}
+
+static int wait_queue_wake_all(lua_State *L) {
+  ml_waiters_wake_all(ml_loop_upvalue(L), check_waiters(L));
+  return 0;
+}
+
+static int wait_queue_woken(lua_State *L) {
+  lua_pushinteger(L, (lua_Integer)check_waiters(L)->woken);
+  return 1;
+}
+
+static int wait_queue_length(lua_State *L) {
+  lua_pushinteger(L, (lua_Integer)check_waiters(L)->waiting);
+  return 1;
+}
+
+void ml_open_waiters(lua_State *L) {
+  static const luaL_Reg methods[] = {{"wait", wait_queue_wait_turn},
+                                     {"wake", wait_queue_wake},
+                                     {"wake_all", wait_queue_wake_all},
+                                     {"woken", wait_queue_woken},
+                                     {NULL, NULL}};
+  static const luaL_Reg metamethods[] = {{"__len", wait_queue_length}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"WaitQueue", new_wait_queue}, {NULL, NULL}};
+  ml_define_type(L, &ml_wait_queue_type, methods, metamethods);
+  ml_add_functions(L, functions);
+}

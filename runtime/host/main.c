@@ -1,0 +1,86 @@
+/* The moonloop command. Its logic is in lua/moonloop/cli.lua. */
+#include <lauxlib.h>
+#include <lualib.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "host/module.h"
+
+#ifdef ML_MIMALLOC
+#include <mimalloc.h>
+
+static void *allocate(void *data, void *block, size_t old_size, size_t size) {
+  (void)data, (void)old_size;
+  if (size > 0) return block ? mi_realloc(block, size) : mi_malloc(size);
+  mi_free(block);
+  return NULL;
+}
+
+/* Only luaL_newstate, which picks its own allocator, installs Lua's warning function. */
+typedef struct {
+  bool is_on, is_midline;
+} warnings;
+
+static void warn(void *data, const char *text, int continues) {
+  warnings *state = data;
+  if (!state->is_midline && !continues && *text == '@') {
+    if (strcmp(text, "@on") == 0) state->is_on = true;
+    if (strcmp(text, "@off") == 0) state->is_on = false;
+    return;
+  }
+  if (state->is_on)
+    (void)fprintf(stderr, "%s%s%s", state->is_midline ? "" : "Lua warning: ", text,
+                  continues ? "" : "\n");
+  state->is_midline = continues;
+}
+
+static lua_State *new_state(void) {
+  static warnings state;
+  lua_State *L = lua_newstate(allocate, NULL);
+  if (L) lua_setwarnf(L, warn, &state);
+  return L;
+}
+#else
+static lua_State *new_state(void) { return luaL_newstate(); }
+#endif
+
+/* Takes argc and argv, and returns the exit status. */
+static int run_command(lua_State *L) {
+  int count = (int)lua_tointeger(L, 1);
+  char **arguments = lua_touserdata(L, 2);
+  luaL_openlibs(L);
+  ml_preload_modules(L);
+  lua_getglobal(L, "require");
+  lua_pushliteral(L, "moonloop.cli");
+  lua_call(L, 1, 1);
+  lua_getfield(L, -1, "main");
+  lua_createtable(L, count, 1);
+  for (int i = 0; i < count; i++) {
+    lua_pushstring(L, arguments[i]);
+    lua_rawseti(L, -2, i);
+  }
+  lua_gc(L, LUA_GCRESTART);
+  lua_gc(L, LUA_GCGEN, 0, 0);
+  lua_call(L, 1, 1);
+  return 1;
+}
+
+int main(int argc, char **argv) {
+  lua_State *L = new_state();
+  if (!L) {
+    (void)fputs("moonloop: not enough memory\n", stderr);
+    return EXIT_FAILURE;
+  }
+  lua_gc(L, LUA_GCSTOP);
+  lua_pushcfunction(L, run_command);
+  lua_pushinteger(L, argc);
+  lua_pushlightuserdata(L, (void *)argv);
+  int status = EXIT_FAILURE;
+  if (lua_pcall(L, 2, 1, 0) == LUA_OK)
+    status = (int)lua_tointeger(L, -1);
+  else
+    (void)fprintf(stderr, "moonloop: %s\n", lua_isstring(L, -1) ? lua_tostring(L, -1) : "error");
+  lua_close(L);
+  return status;
+}

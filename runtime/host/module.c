@@ -1,0 +1,44 @@
+/* The private C module under the public Lua ones. lua/moonloop/meta/ describes what is in it. */
+#include "host/module.h"
+
+#include <unistd.h>
+
+#include "core/core.h"
+#include "core/turn.h"
+#include "io/io.h"
+
+static void (*const PARTS[])(lua_State *) = {
+    ml_open_loop,   ml_open_errors, ml_open_failure, ml_open_future,    ml_open_task,
+    ml_open_turn,   ml_open_timer,  ml_open_scope,   ml_open_group,     ml_open_waiters,
+    ml_open_queue,  ml_open_clock,  ml_open_inspect, ml_open_coroutine, ml_open_interrupt,
+    ml_open_handle, ml_open_watcher};
+
+/* What the command needs and Lua's own library cannot tell it. */
+static void add_host_facts(lua_State *L) {
+  lua_pushliteral(L, LUA_RELEASE);
+  lua_setfield(L, -2, "lua_release");
+  lua_pushliteral(L, LUA_PATH_DEFAULT);
+  lua_setfield(L, -2, "default_path");
+  lua_pushliteral(L, LUA_CPATH_DEFAULT);
+  lua_setfield(L, -2, "default_cpath");
+  lua_pushstring(L, uv_version_string());
+  lua_setfield(L, -2, "libuv_version");
+  lua_pushboolean(L, isatty(STDIN_FILENO));
+  lua_setfield(L, -2, "stdin_is_terminal");
+}
+
+int luaopen_moonloop_core(lua_State *L) {
+  luaL_checkversion(L);
+  /* A state has one loop, even if package.loaded is cleared. */
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, PARTS) != LUA_TNIL) return 1;
+  /* A loop made now would never be finalized if the state is closing. */
+  if (ml_in_finalizer(L)) luaL_error(L, "moonloop cannot be first required in a __gc finalizer");
+  lua_newtable(L);
+  ml_loop_new(L);
+  lua_setfield(L, -2, "loop");
+  for (size_t i = 0; i < sizeof PARTS / sizeof *PARTS; i++) PARTS[i](L);
+  add_host_facts(L);
+  lua_pushvalue(L, -1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, PARTS);
+  return 1;
+}

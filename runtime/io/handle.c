@@ -1,0 +1,137 @@
+#include "io/handle.h"
+
+#include <string.h>
+
+#include "io/io.h"
+
+void ml_handle_drop(ml_handle *handle) {
+  if (--handle->holds > 0 || handle->state != ML_HANDLE_CLOSED) return;
+  ml_unlink(&handle->resource.link);
+  ml_free(handle->loop, handle, handle->kind->size);
+}
+
+static void finish_closing(ml_handle *handle) {
+  handle->state = ML_HANDLE_CLOSED;
+  handle->uv = NULL;
+  if (handle->kind->on_closed) handle->kind->on_closed(handle);
+  ml_handle_drop(handle);
+}
+
+static void on_uv_closed(uv_handle_t *uv) { finish_closing(uv->data); }
+
+void ml_handle_close(ml_handle *handle) {
+  if (handle->state >= ML_HANDLE_CLOSING) return;
+  handle->state = ML_HANDLE_CLOSING;
+  ml_handle_hold(handle);
+  if (handle->kind->on_close) handle->kind->on_close(handle);
+  if (handle->uv)
+    uv_close(handle->uv, on_uv_closed);
+  else
+    finish_closing(handle);
+}
+
+void ml_handle_opened(ml_handle *handle, void *uv) {
+  handle->state = ML_HANDLE_OPEN;
+  handle->uv = uv;
+  if (!uv) return;
+  handle->uv->data = handle;
+  if (handle->wanted == 0) uv_unref(uv);
+}
+
+static void let_go_of_box(ml_handle *handle) {
+  if (!handle->has_box) return;
+  handle->has_box = false;
+  ml_handle_drop(handle);
+}
+
+/* The loop is closing. The box may be freed memory by now; if not, its finalizer will see that the
+ * loop is closed and leave the handle alone. */
+static void destroy(ml_resource *resource) {
+  ml_handle *handle = ML_CONTAINER(resource, ml_handle, resource);
+  ml_unlink(&resource->link);
+  ml_handle_hold(handle);
+  ml_handle_close(handle);
+  let_go_of_box(handle);
+  ml_handle_drop(handle);
+}
+
+void *ml_handle_new(lua_State *L, ml_loop *loop, const ml_handle_kind *kind, int user_values) {
+  ml_box *box = ml_new_object(L, kind->type, user_values);
+  ml_handle *handle = ml_allocate(loop, kind->size);
+  if (!handle) ml_raise_no_memory(L);
+  memset(handle, 0, kind->size);
+  *handle = (ml_handle){
+      .resource.destroy = destroy, .kind = kind, .loop = loop, .holds = 1, .has_box = true};
+  ml_list_append(&loop->resources, &handle->resource.link);
+  box->handle = handle;
+  return handle;
+}
+
+/* Another finalizer can bring a box back, and be inside one of its methods when this runs. So a
+ * box that was in use keeps its handle for one more cycle. */
+static int box_gc(lua_State *L) {
+  ml_box *box = lua_touserdata(L, 1);
+  ml_handle *handle = box->handle;
+  if (!handle || ml_loop_upvalue(L)->closed) return 0;
+  if (ml_handle_is_open(handle) && handle->kind->on_unreachable)
+    handle->kind->on_unreachable(handle);
+  else
+    ml_handle_close(handle);
+  if (box->in_use) {
+    box->in_use = false;
+    lua_getmetatable(L, 1);
+    lua_setmetatable(L, 1);
+    return 0;
+  }
+  box->handle = NULL;
+  let_go_of_box(handle);
+  return 0;
+}
+
+/* The second upvalue is the type. */
+static int box_close(lua_State *L) {
+  ml_handle *handle = ml_handle_at(L, 1, lua_touserdata(L, lua_upvalueindex(2)));
+  if (handle) ml_handle_close(handle);
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+void ml_define_handle_type(lua_State *L, const ml_type *type, const luaL_Reg *methods,
+                           const luaL_Reg *metamethods) {
+  static const luaL_Reg finalizer[] = {{"__gc", box_gc}, {NULL, NULL}};
+  ml_define_type(L, type, NULL, finalizer);
+  ml_push_metatable(L, type);
+  ml_push_methods(L, type);
+  ml_push_loop(L);
+  lua_pushlightuserdata(L, (void *)type);
+  lua_pushcclosure(L, box_close, 2);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, -4, "__close");
+  lua_setfield(L, -2, "close");
+  lua_pop(L, 1);
+  if (metamethods) ml_add_functions(L, metamethods);
+  lua_pop(L, 1);
+  ml_add_methods(L, type, methods);
+}
+
+/* open_handles(): the type name of each handle that is open. */
+static int open_handles(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  lua_newtable(L);
+  lua_Integer count = 0;
+  for (ml_link *link = loop->resources.next; link != &loop->resources; link = link->next) {
+    ml_handle *handle = ML_CONTAINER(link, ml_handle, resource.link);
+    if (handle->resource.destroy != destroy || !ml_handle_is_open(handle)) continue;
+    /* From the metatable, since making a string could run a finalizer that changes the list. */
+    ml_push_metatable(L, handle->kind->type);
+    lua_getfield(L, -1, "__name");
+    lua_rawseti(L, -3, ++count);
+    lua_pop(L, 1);
+  }
+  return 1;
+}
+
+void ml_open_handle(lua_State *L) {
+  static const luaL_Reg functions[] = {{"open_handles", open_handles}, {NULL, NULL}};
+  ml_add_functions(L, functions);
+}

@@ -1,0 +1,102 @@
+/* Watching a descriptor that the program owns. The watcher polls a duplicate: libuv aborts if a
+ * descriptor is closed under it, and allows only one watcher for each. */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "io/handle.h"
+#include "io/io.h"
+
+typedef struct {
+  ml_handle handle;
+  uv_poll_t poll;
+  ml_action ready;
+  int fd, events;
+  int callback; /* an anchor */
+} watcher;
+
+static void on_close(ml_handle *handle) {
+  watcher *self = (watcher *)handle;
+  ml_unlink(&self->ready.entry.link);
+  if (self->callback) ml_release(handle->loop, self->callback);
+  /* Not in on_closed: the program may be about to close the original, and expect the peer to see
+   * that without another turn. */
+  if (handle->uv) uv_poll_stop(&self->poll);
+  if (self->fd >= 0) close(self->fd);
+}
+
+static const ml_type watcher_type = {"Watcher", sizeof(ml_box)};
+static const ml_handle_kind watcher_kind = {
+    .type = &watcher_type, .size = sizeof(watcher), .on_close = on_close};
+
+static void on_poll(uv_poll_t *poll, int status, int events) {
+  (void)events;
+  watcher *self = poll->data;
+  /* An error stops the handle. The callback finds out which when it reads or writes. */
+  if (status < 0) uv_poll_start(poll, self->events, on_poll);
+  ml_ready_add_action(&self->handle.loop->ready, &self->ready);
+}
+
+static void run_callback(lua_State *L, ml_loop *loop, ml_action *action) {
+  watcher *self = ML_CONTAINER(action, watcher, ready);
+  if (!self->handle.uv) ml_ready_add_action(&loop->ready, action);
+  ml_push_anchored(L, loop, self->callback);
+  lua_call(L, 0, 0);
+}
+
+static int check_descriptor(lua_State *L, int index) {
+  const luaL_Stream *file = luaL_testudata(L, index, LUA_FILEHANDLE);
+  if (file && !file->closef) ml_misuse(L, "cannot watch a closed file");
+  if (file) return fileno(file->f);
+  if (!lua_isinteger(L, index))
+    ml_misuse(L, "a descriptor number or a file is expected, got %s", luaL_typename(L, index));
+  lua_Integer fd = lua_tointeger(L, index);
+  return fd < 0 || fd > INT_MAX ? -1 : (int)fd;
+}
+
+/* Returns a libuv status. UV_EPERM means a kind of file that is always ready. */
+static int start_polling(watcher *self, int fd) {
+  struct stat info;
+  if (fstat(fd, &info) < 0) return -errno;
+  if (S_ISREG(info.st_mode)) return UV_EPERM; /* closing a duplicate would drop its locks */
+  self->fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+  if (self->fd < 0) return -errno;
+  int flags = fcntl(fd, F_GETFL);
+  int status = uv_poll_init(&self->handle.loop->uv, &self->poll, self->fd);
+  fcntl(fd, F_SETFL, flags); /* libuv made it non-blocking, for all who share it */
+  if (status < 0) return status;
+  ml_handle_want(&self->handle);
+  ml_handle_opened(&self->handle, &self->poll);
+  return uv_poll_start(&self->poll, self->events, on_poll);
+}
+
+/* watch_descriptor(fd, for_writing, fn): calls `fn` in each turn in which `fd` is ready, until the
+ * watcher that it returns is closed or collected. */
+static int watch_descriptor(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  int fd = check_descriptor(L, 1);
+  ml_check_callable(L, 3);
+  int events = lua_toboolean(L, 2) ? UV_WRITABLE : UV_READABLE;
+  watcher *self = ml_handle_new(L, loop, &watcher_kind, 0);
+  self->fd = -1;
+  self->events = events;
+  ml_action_init(&self->ready, run_callback);
+  self->callback = ml_anchor(L, loop, 3);
+  int status = start_polling(self, fd);
+  if (status == UV_EPERM) {
+    ml_handle_opened(&self->handle, NULL);
+    ml_ready_add_action(&loop->ready, &self->ready);
+  } else if (status < 0) {
+    ml_handle_close(&self->handle);
+    ml_misuse(L, "cannot watch descriptor %s: %s", luaL_tolstring(L, 1, NULL), uv_strerror(status));
+  }
+  return 1;
+}
+
+void ml_open_watcher(lua_State *L) {
+  static const luaL_Reg functions[] = {{"watch_descriptor", watch_descriptor}, {NULL, NULL}};
+  ml_define_handle_type(L, &watcher_type, NULL, NULL);
+  ml_add_functions(L, functions);
+}

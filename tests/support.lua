@@ -1,0 +1,123 @@
+-- What the test files share. Each of them ends with `support.main()`.
+local core = require "moonloop.core"
+local lu = require "luaunit"
+local ml = require "moonloop"
+
+local support = {
+  -- Shell words that start the command, and stock Lua with the module on its paths.
+  command = assert(os.getenv("MOONLOOP_COMMAND"), "run the tests with `make test`"),
+  stock_lua = assert(os.getenv("MOONLOOP_STOCK_LUA")),
+  is_sanitized = os.getenv("MOONLOOP_SANITIZED") ~= nil,
+}
+
+local loop = ml.get_loop()
+
+--- Makes a finalizer out of `fn`, for a <close> variable.
+function support.on_close(fn)
+  return setmetatable({}, { __close = fn })
+end
+
+--- ml.run in virtual time.
+function support.run(fn, ...)
+  loop:set_virtual_time(true)
+  local _ <close> = support.on_close(function()
+    loop:set_virtual_time(false)
+  end)
+  return ml.run(fn, ...)
+end
+
+--- Calls `fn`, and returns the list of what the exception handler got meanwhile.
+function support.reports(fn, ...)
+  local contexts = {}
+  loop:set_exception_handler(function(context)
+    contexts[#contexts + 1] = context
+  end)
+  local _ <close> = support.on_close(function()
+    loop:set_exception_handler(nil)
+  end)
+  fn(...)
+  return contexts
+end
+
+--- Lets `count` turns pass.
+function support.turns(count)
+  for _ = 1, count do
+    ml.sleep(0)
+  end
+end
+
+--- Asserts that `fn` raises an error whose text contains `text`, and returns the error.
+function support.raises(text, fn, ...)
+  local ok, err = pcall(fn, ...)
+  lu.assertFalse(ok, "expected an error that contains: " .. text)
+  lu.assertStrContains(tostring(err), text)
+  return err
+end
+
+function support.quote(word)
+  return "'" .. word:gsub("'", [['\'']]) .. "'"
+end
+
+function support.read_file(path)
+  local file <close> = assert(io.open(path, "rb"))
+  return file:read("a")
+end
+
+function support.write_file(path, data)
+  local file <close> = assert(io.open(path, "wb"))
+  assert(file:write(data))
+end
+
+--- Runs a shell command. Returns {stdout=, stderr=, code=}; `code` is 128 + N for signal N.
+function support.shell(command)
+  local errors_path = os.tmpname()
+  local process = assert(io.popen(("{ %s\n} 2>%s"):format(command, errors_path)))
+  local stdout = process:read("a")
+  local _, how, code = process:close()
+  local stderr = support.read_file(errors_path)
+  os.remove(errors_path)
+  return { stdout = stdout, stderr = stderr, code = how == "signal" and 128 + code or code }
+end
+
+--- Runs Lua source as a script, under the command unless another interpreter is given.
+function support.script(source, interpreter)
+  local path = os.tmpname()
+  support.write_file(path, source)
+  local result = support.shell((interpreter or support.command) .. " " .. path)
+  os.remove(path)
+  return result
+end
+
+--- A new empty folder, as {path=}, which a <close> variable removes.
+function support.folder()
+  local path = support.shell("mktemp -d").stdout:gsub("\n$", "")
+  return setmetatable({ path = path }, {
+    __close = function()
+      support.shell("rm -rf " .. support.quote(path))
+    end,
+  })
+end
+
+local function check_leftovers()
+  lu.assertEquals(#ml.all_tasks(), ml.current_task() and 1 or 0, "tasks were left over")
+  -- Before collecting, which would close them.
+  lu.assertEquals(core.open_handles(), {}, "handles were left open")
+  collectgarbage()
+end
+
+--- Runs the file's tests. Each fails if it leaves a task or an open handle behind.
+function support.main()
+  for name, suite in pairs(_G) do
+    if name:find("^Test") and type(suite) == "table" then
+      local own = suite.tearDown
+      function suite.tearDown(self)
+        if own then own(self) end
+        check_leftovers()
+      end
+    end
+  end
+  if os.getenv("MOONLOOP_GC") then collectgarbage(os.getenv("MOONLOOP_GC")) end
+  os.exit(lu.LuaUnit.run(), true)
+end
+
+return support
