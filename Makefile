@@ -10,6 +10,7 @@ UV_LIBS ?= $(shell pkg-config --libs libuv)
 LUA_ARCHIVE = $(wildcard $(shell pkg-config --variable=libdir $(LUA_PKG))/lib$(LUA_PKG).a)
 LUA_LIBS ?= $(if $(LUA_ARCHIVE),-Wl$(comma)--whole-archive $(LUA_ARCHIVE) -Wl$(comma)--no-whole-archive -ldl,$(shell pkg-config --libs $(LUA_PKG)))
 MIMALLOC ?= $(shell $(CC) -E -include mimalloc.h -x c /dev/null >/dev/null 2>&1 && echo yes)
+ALLOCATOR_FLAGS = $(if $(MIMALLOC),-DML_MIMALLOC)
 comma = ,
 
 COMPILE = -std=c11 -D_GNU_SOURCE -Wall -Wextra -Iruntime -I$(BUILD) $(LUA_CFLAGS) $(UV_CFLAGS)
@@ -32,7 +33,7 @@ $(BUILD)/builtins.inc: tools/embed.lua $(LUA_MODULES)
 	$(LUA) tools/embed.lua $@ $(LUA_MODULES)
 
 $(BUILD)/obj/host/preload.o: $(BUILD)/builtins.inc
-$(BUILD)/obj/host/main.o: CPPFLAGS += $(if $(MIMALLOC),-DML_MIMALLOC)
+$(BUILD)/obj/host/main.o: COMPILE += $(ALLOCATOR_FLAGS)
 
 # nodelete: libuv's threads may return into the module after lua_close has unloaded it.
 $(BUILD)/lib/moonloop/core.so: $(MODULE_OBJECTS)
@@ -61,4 +62,5 @@ test-module: all
 clean:
 	$(RM) -r $(BUILD)
 
+include tools/lint.mk
 -include $(wildcard $(BUILD)/obj/*/*.d)

@@ -1,0 +1,45 @@
+# `make format` and `make lint`, on everything or on FILES='...'.
+
+# `make setup-lint` puts here the two tools that Debian does not package.
+LINT_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/moonloop-lint
+lint_tool = $(or $(wildcard $(LINT_TOOLS)/$(1)/$(2)),$(2))
+STYLUA ?= $(call lint_tool,npm/node_modules/.bin,stylua)
+LUA_LS ?= $(call lint_tool,conda/bin,lua-language-server)
+
+FILES ?= $(shell find runtime lua tests examples tools -name '*.[ch]' -o -name '*.lua') $(wildcard bin/*)
+C_FILES = $(filter %.c %.h,$(FILES))
+LUA_FILES = $(filter %.lua bin/%,$(FILES))
+C_CHECKS = $(addprefix lint-c/,$(filter %.c,$(FILES)))
+
+.PHONY: setup-lint format lint lint-format lint-lua lint-types $(C_CHECKS)
+
+# StyLua comes from npm because conda-forge's build parses only Lua 5.1.
+setup-lint:
+	tools/install-packages clang-format clang-tidy lua-check
+	npm install --silent --no-audit --no-fund --ignore-scripts --prefix '$(LINT_TOOLS)/npm' \
+	  @johnnymorganz/stylua-bin@2.5.2
+	test -x '$(LINT_TOOLS)/conda/bin/lua-language-server' || \
+	  micromamba create -q -y -p '$(LINT_TOOLS)/conda' -c conda-forge lua-language-server
+
+format:
+	$(if $(C_FILES),clang-format -i $(C_FILES))
+	$(if $(LUA_FILES),$(STYLUA) $(LUA_FILES))
+
+lint: lint-format lint-lua lint-types $(C_CHECKS)
+
+lint-format:
+	@$(if $(C_FILES),clang-format --dry-run -Werror $(C_FILES))
+	@$(if $(LUA_FILES),$(STYLUA) --check $(LUA_FILES))
+
+lint-lua:
+	@$(if $(LUA_FILES),luacheck --quiet --codes $(LUA_FILES))
+
+# Types cross files, so this reads all of lua/ if FILES names any part of it.
+lint-types:
+	@$(if $(filter lua/%,$(FILES)),$(LUA_LS) --check=lua --checklevel=Information \
+	  --configpath='$(CURDIR)/.luarc.json' --logpath='$(abspath $(BUILD))/lua-ls')
+
+# Compiled in full: some of gcc's warnings come from its optimizer.
+$(C_CHECKS): lint-c/%: $(BUILD)/builtins.inc
+	@$(CC) $(COMPILE) $(ALLOCATOR_FLAGS) -O2 -Werror -c $* -o /dev/null
+	@report=$$(clang-tidy --quiet $* -- $(COMPILE) $(ALLOCATOR_FLAGS) 2>&1) || { echo "$$report"; exit 1; }
