@@ -1,6 +1,9 @@
 -- moonloop's public face. The types of what C provides are in meta/.
+local batch = require "moonloop.internal.batch"
+local completion = require "moonloop.internal.completion"
 local core = require "moonloop.core"
 local errors = require "moonloop.internal.errors"
+local locks = require "moonloop.internal.locks"
 local report = require "moonloop.internal.report"
 local run = require "moonloop.internal.run"
 local watchers = require "moonloop.internal.watchers"
@@ -31,7 +34,20 @@ local ml = {
   is_timeout = core.is_timeout,
   task_group = core.task_group,
   Supervisor = core.Supervisor,
+
+  gather = batch.gather,
+  map = batch.map,
+  race = batch.race,
+  wait = completion.wait,
+  as_completed = completion.as_completed,
+
+  Lock = locks.Lock,
+  Semaphore = locks.Semaphore,
+  Event = locks.Event,
+  Condition = locks.Condition,
   Queue = core.Queue,
+  PriorityQueue = require "moonloop.internal.priority_queue",
+  Local = require "moonloop.internal.task_local",
   Clock = core.Clock,
 }
 
@@ -68,6 +84,24 @@ end
 ---@return true
 function ml.wait_writable(fd)
   return watchers.wait(true, fd)
+end
+
+local Deferred = { __name = "Deferred" }
+
+function Deferred:__close()
+  local call = self.call
+  self.call = nil
+  if call then core.shield(table.unpack(call, 1, call.n)) end
+end
+
+---For a <close> variable: calls `fn(...)` at the end of the block, shielded from cancellation.
+---@nodiscard
+---@param fn function
+---@param ... any
+---@return table
+function ml.defer(fn, ...)
+  errors.expect_function("defer", fn)
+  return setmetatable({ call = table.pack(fn, ...) }, Deferred)
 end
 
 local PendingCall = {}

@@ -1,0 +1,74 @@
+-- Checks of the arguments that are more than one value: objects, lists and options.
+local errors = require "moonloop.internal.errors"
+
+local arguments = {}
+
+---Makes a metatable for objects, and the check that their methods begin with.
+---@param name string
+---@return table class
+---@return fun(value: any, method: string) expect_instance
+function arguments.class(name)
+  local class = { __name = name }
+  class.__index = class
+  return class,
+    function(value, method)
+      if getmetatable(value) ~= class then errors.expect(false, method, name, value) end
+    end
+end
+
+---@param name string
+---@param value any
+---@param least integer
+---@return integer count `math.huge` comes back as the largest integer.
+function arguments.count(name, value, least)
+  local count = value == math.huge and math.maxinteger or math.type(value) and math.tointeger(value)
+  if not count or count < least then
+    errors.expect(false, name, "whole number of at least " .. least, value)
+  end
+  return count --[[@as integer]]
+end
+
+---Returns a copy, so that the caller is free to change its list meanwhile. Raises rather than skip
+---what lies beyond a hole or under a name.
+---@param name string
+---@param list any
+---@param accepts? fun(item: any): boolean Without it, a list with items may have other fields too.
+---@param expected? string What `accepts` accepts.
+---@return any[]
+function arguments.list(name, list, accepts, expected)
+  errors.expect(type(list) == "table", name, "list", list)
+  local copy = {}
+  for index, item in ipairs(list) do
+    if accepts and not accepts(item) then
+      errors.expect(false, name, ("%s at index %d"):format(expected, index), item)
+    end
+    copy[index] = item
+  end
+  local length = #copy
+  for key, value in pairs(list) do
+    local position = key == "n" and value or key -- the `n` of table.pack
+    if math.type(position) then
+      if position > length then
+        errors.misuse("bad argument to %s (the list has a hole at index %d)", name, length + 1)
+      end
+    elseif accepts or length == 0 then
+      errors.misuse("bad argument to %s (list expected, got a table with key '%s')", name, key)
+    end
+  end
+  return copy
+end
+
+---@param name string
+---@param options any
+---@param known table<string, true>
+---@return table
+function arguments.options(name, options, known)
+  if options == nil then return {} end
+  errors.expect(type(options) == "table", name, "table of options", options)
+  for key in pairs(options) do
+    if not known[key] then errors.misuse("bad argument to %s (unknown option '%s')", name, key) end
+  end
+  return options
+end
+
+return arguments

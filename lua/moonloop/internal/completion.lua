@@ -1,0 +1,131 @@
+-- wait and as_completed: watching futures that belong to somebody else.
+local arguments = require "moonloop.internal.arguments"
+local core = require "moonloop.core"
+local errors = require "moonloop.internal.errors"
+
+local completion = {}
+
+---Closing it removes its callbacks.
+---@class moonloop.Watch
+---@field futures moonloop.Future[] Each of them once.
+---@field index_of table<moonloop.Future, integer> In the caller's list.
+---@field finished moonloop.Future[] In the order in which they were done.
+---@field taken integer How many of those `next_done` has returned.
+---@field waiters moonloop.WaitQueue
+---@field on_done fun(future: moonloop.Future)
+local Watch = {}
+
+function Watch:__close()
+  self.taken = #self.futures
+  self.waiters:wake_all()
+  for _, future in ipairs(self.futures) do
+    future:remove_done_callback(self.on_done)
+  end
+end
+
+---@param list moonloop.Future[]
+---@return moonloop.Watch
+local function start_watch(list)
+  local futures, index_of, finished = {}, {}, {}
+  local waiters = core.WaitQueue("one of several futures")
+  local function on_done(future)
+    finished[#finished + 1] = future
+    waiters:wake_all()
+  end
+  for index, future in ipairs(list) do
+    if not index_of[future] then
+      futures[#futures + 1], index_of[future] = future, index
+      if future:done() then
+        on_done(future)
+      else
+        future:add_done_callback(on_done)
+      end
+    end
+  end
+  return setmetatable({
+    futures = futures,
+    index_of = index_of,
+    finished = finished,
+    taken = 0,
+    waiters = waiters,
+    on_done = on_done,
+  }, Watch)
+end
+
+---@async
+---@param watch moonloop.Watch
+---@return moonloop.Future? future nil after the last.
+---@return integer? index
+local function next_done(watch)
+  while watch.taken < #watch.futures do
+    core.checkpoint()
+    local future = watch.finished[watch.taken + 1]
+    if future then
+      watch.taken = watch.taken + 1
+      return future, watch.index_of[future]
+    end
+    watch.waiters:wait()
+  end
+  return nil
+end
+
+---For a generic `for`: gives each future once it is done, with its index in the list.
+---@param list moonloop.Future[]
+---@return async fun(): moonloop.Future?, integer? iterator
+---@return nil
+---@return nil
+---@return table closing
+function completion.as_completed(list)
+  local watch = start_watch(arguments.list("as_completed", list, core.is_future, "Future"))
+  local function iterator()
+    return next_done(watch)
+  end
+  return iterator, nil, nil, watch
+end
+
+---Whether a done future ends the wait early. None of these counts as looking at a failure.
+---@type table<string, fun(future: moonloop.Future): any>
+local ENDS_WAIT = {
+  ALL_COMPLETED = function() end,
+  FIRST_COMPLETED = core.is_future,
+  FIRST_EXCEPTION = core.failure,
+}
+
+local WAIT_OPTIONS = { return_when = true, timeout = true }
+
+---@class moonloop.WaitOptions
+---@field return_when? "ALL_COMPLETED"|"FIRST_COMPLETED"|"FIRST_EXCEPTION" In either case.
+---@field timeout? number Seconds after which it returns anyway.
+
+---Waits for futures without cancelling them or raising their errors.
+---@async
+---@param list moonloop.Future[]
+---@param options? moonloop.WaitOptions
+---@return moonloop.Future[] done
+---@return moonloop.Future[] pending
+function completion.wait(list, options)
+  list = arguments.list("wait", list, core.is_future, "Future")
+  if #list == 0 then errors.misuse("bad argument to wait (the list is empty)") end
+  options = arguments.options("wait", options, WAIT_OPTIONS)
+  local when, timeout = options.return_when, options.timeout
+  local ends_wait = ENDS_WAIT[when == nil and "ALL_COMPLETED" or tostring(when):upper()]
+  if not ends_wait then
+    local choices = "ALL_COMPLETED, FIRST_COMPLETED or FIRST_EXCEPTION"
+    errors.misuse("bad argument to wait's return_when (%s expected, got '%s')", choices, when)
+  end
+  if timeout ~= nil then errors.expect_seconds("wait's timeout", timeout) end
+
+  local watch <close> = start_watch(list)
+  core.try_timeout(timeout or math.huge, function()
+    for future in next_done, watch do
+      if ends_wait(future) then return end
+    end
+  end)
+  local done, pending = {}, {}
+  for _, future in ipairs(watch.futures) do
+    table.insert(future:done() and done or pending, future)
+  end
+  return done, pending
+end
+
+return completion
