@@ -1,0 +1,109 @@
+---@meta moonloop.core
+-- The private C module. This file has what the Lua side builds runs and reports from; the other
+-- files of this folder add their topics to the same class.
+
+---@class moonloop.core
+---@field loop moonloop.Loop
+---@field loop_methods table
+---@field task_methods table
+---@field error_metatable table
+---@field lua_release string
+---@field libuv_version string
+---@field default_path string
+---@field default_cpath string
+---@field stdin_is_terminal boolean
+local core = {}
+
+---Registers the Lua functions that C calls. The caller's folder marks moonloop's own frames.
+---@param hooks table<string, function>
+function core.set_hooks(hooks) end
+
+---Turns the loop: while there is work, a task outside a group or unsent data, or once.
+---@param purpose "work"|"tasks"|"unsent"|"turn"
+---@return "done"|"stopped"|"deadlock"|"interrupted"
+function core.drive(purpose) end
+
+---Raises where the loop cannot be turned.
+function core.check_can_turn() end
+
+---Raises as any wait would on entry.
+function core.checkpoint() end
+
+---@return boolean
+function core.can_wait() end
+
+---Runs `fn` on this thread as a task whose waits turn the loop.
+---@param on_runaway fun(err: moonloop.Error) Stands in for a forced close.
+---@param fn function
+---@param ... any
+---@return moonloop.Task done
+function core.run_root(on_runaway, fn, ...) end
+
+---While on, tasks outside groups are born cancelled, up to a limit.
+---@param on boolean
+function core.set_shutting_down(on) end
+
+---@param task moonloop.Task
+function core.close_by_force(task) end
+
+function core.drop_callbacks() end
+
+function core.drop_timers() end
+
+---@alias moonloop.Interrupt "SIGINT"|"SIGTERM"
+
+---Takes SIGINT and SIGTERM over. Holds nest.
+function core.hold_interrupts() end
+
+---@return moonloop.Interrupt? arrived
+function core.release_interrupts() end
+
+---Lets the loop turn on after a signal. Another one still kills.
+---@return moonloop.Interrupt? arrived
+function core.acknowledge_interrupt() end
+
+---@param name string
+function core.die_by_signal(name) end
+
+---Raises at the line of the nearest caller outside moonloop.
+---@param message string
+function core.misuse(message) end
+
+---For a message handler: the failure of the error that is being raised.
+---@param err any
+---@return moonloop.Failure
+function core.failure_of(err) end
+
+---The future's failure, if it has one. Does not count as looking at it.
+---@param future moonloop.Future
+---@return moonloop.Failure?
+function core.failure(future) end
+
+---Raises the failure's error, so that its traceback goes on.
+---@param failure moonloop.Failure
+function core.rethrow(failure) end
+
+---Reports at once every failure that nobody has looked at.
+function core.report_unseen() end
+
+---The unfinished tasks, by serial number.
+---@param loose_only? boolean Leave out those that a task group owns.
+---@return table<integer, moonloop.Task>
+function core.tasks(loose_only) end
+
+---Nothing if the task is running or done.
+---@param task moonloop.Task
+---@return string? words
+---@return any object
+function core.waiting_for(task) end
+
+---The stack of an unfinished task.
+---@param task moonloop.Task
+---@return string?
+function core.frames(task) end
+
+---The type name of each open handle.
+---@return string[]
+function core.open_handles() end
+
+return core

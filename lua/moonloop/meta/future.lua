@@ -1,0 +1,107 @@
+---@meta _
+-- Futures and tasks.
+
+---@class moonloop.core
+local core = {}
+
+---Makes a pending future.
+---@return moonloop.Future
+function core.Future() end
+
+---Queues the first step of a task that runs `fn(...)`.
+---@param fn async fun(...: any): any ...
+---@param ... any
+---@return moonloop.Task
+function core.create_task(fn, ...) end
+
+---The running task; nil in a callback, and outside the loop.
+---@return moonloop.Task?
+function core.current_task() end
+
+---True for tasks too.
+---@param value any
+---@return boolean
+function core.is_future(value) end
+
+---@param value any
+---@return boolean
+function core.is_task(value) end
+
+---The table of task-local values, which tasks share until one replaces it.
+---@return table?
+function core.get_context() end
+
+---@param context table?
+function core.set_context(context) end
+
+---`coroutine.resume`, through which awaits pass.
+---@param thread thread
+---@param ... any
+---@return boolean ok
+---@return any ...
+function core.resume(thread, ...) end
+
+---Whether the coroutine is in the middle of an await.
+---@param thread thread
+---@return boolean
+function core.is_waiting(thread) end
+
+---A result that is not there yet.
+---@class moonloop.Future
+local Future = {}
+
+---Waits until the future is done, and returns its results or raises its error.
+---@async
+---@return any ...
+function Future:await() end
+
+---Settles the future with any number of values. Raises if it is settled already.
+---@param ... any
+---@return boolean settled False if it was cancelled.
+function Future:set_result(...) end
+
+---Fails the future. Raises if it is settled already.
+---@param err any Not nil.
+---@return boolean settled False if it was cancelled.
+function Future:set_exception(err) end
+
+---@param reason? any
+---@return boolean cancelled False if it was done.
+function Future:cancel(reason) end
+
+---@return boolean
+function Future:done() end
+
+---@return boolean
+function Future:cancelled() end
+
+---Returns the results or raises the error. Raises while pending.
+---@return any ...
+function Future:result() end
+
+---The error, or nil after success. Raises while pending, and if cancelled.
+---@return any
+function Future:exception() end
+
+---Queues `fn(future)` when the future is done.
+---@param fn fun(future: moonloop.Future)
+function Future:add_done_callback(fn) end
+
+---@param fn function
+---@return integer removed
+function Future:remove_done_callback(fn) end
+
+---A future that only its own coroutine settles.
+---@class moonloop.Task: moonloop.Future
+local Task = {}
+
+---Asks the task to end: from now on each of its waits raises.
+---@param reason? any
+---@return boolean asked False if it was done.
+function Task:cancel(reason) end
+
+---@return string
+function Task:get_name() end
+
+---@param name string
+function Task:set_name(name) end

@@ -1,0 +1,105 @@
+---@meta _
+-- The loop, timers and descriptor watchers. The loop's other methods are in init.lua.
+
+---@class moonloop.core
+local core = {}
+
+---The loop. Raises outside a task or callback.
+---@return moonloop.Loop
+function core.get_running_loop() end
+
+---The loop's time, in monotonic seconds.
+---@return number
+function core.time() end
+
+---Waits at least `delay` seconds, and returns `...`. A delay of 0 yields for one turn.
+---@async
+---@param delay number
+---@param ... any
+---@return any ...
+function core.sleep(delay, ...) end
+
+---Waits until the loop's time is `when`, and returns `...`.
+---@async
+---@param when number
+---@param ... any
+---@return any ...
+function core.sleep_until(when, ...) end
+
+---@class moonloop.Loop
+local Loop = {}
+
+---Queues `fn(...)` for the next turn.
+---@param fn function
+---@param ... any
+function Loop:call_soon(fn, ...) end
+
+---Calls `fn(...)` after at least `delay` seconds.
+---@param delay number
+---@param fn function
+---@param ... any
+---@return moonloop.Timer
+function Loop:call_later(delay, fn, ...) end
+
+---Calls `fn(...)` once the loop's time is `when`.
+---@param when number
+---@param fn function
+---@param ... any
+---@return moonloop.Timer
+function Loop:call_at(when, fn, ...) end
+
+---Monotonic seconds.
+---@return number
+function Loop:time() end
+
+---@return moonloop.Future
+function Loop:create_future() end
+
+---Queues the first step of a task that runs `fn(...)`.
+---@param fn async fun(...: any): any ...
+---@param ... any
+---@return moonloop.Task
+function Loop:create_task(fn, ...) end
+
+---Runs one turn, and never blocks.
+---@param budget? number Seconds after which no further step starts.
+---@return boolean has_work
+---@return boolean is_ready Whether some of it can run now.
+function Loop:tick(budget) end
+
+---Ends the blocking run after this turn.
+function Loop:stop() end
+
+---@return boolean
+function Loop:is_running() end
+
+---In virtual time the clock stands still, and jumps to the next timer when nothing else can run.
+---@param on boolean
+function Loop:set_virtual_time(on) end
+
+---@class moonloop.Timer
+local Timer = {}
+
+---Keeps the callback from running, if it has not run yet.
+function Timer:cancel() end
+
+---@return boolean
+function Timer:cancelled() end
+
+---The deadline.
+---@return number
+function Timer:when() end
+
+---Calls `fn` in each turn in which `fd` is ready, until the watcher is closed or collected.
+---@param fd moonloop.Descriptor
+---@param for_writing boolean
+---@param fn function
+---@return moonloop.Watcher
+function core.watch_descriptor(fd, for_writing, fn) end
+
+---Private. Also closes as a `<close>` variable.
+---@class moonloop.Watcher
+local Watcher = {}
+
+---@return true
+function Watcher:close() end

@@ -1,0 +1,68 @@
+---@meta _
+-- Queues of items, and of waiting tasks.
+
+---@class moonloop.core
+local core = {}
+
+---Makes a first-in first-out queue.
+---@param capacity? integer At least 1. Without it there is no limit.
+---@return moonloop.Queue
+function core.Queue(capacity) end
+
+---@class moonloop.Queue
+---@operator len: integer
+local Queue = {}
+
+---Adds the item, once there is room.
+---@async
+---@param item any Not nil.
+---@return true?
+---@return "closed"?
+function Queue:put(item) end
+
+---Takes the oldest item, once there is one.
+---@async
+---@return any item
+---@return "closed"?
+function Queue:get() end
+
+---@param item any Not nil.
+---@return boolean? added False when full.
+---@return "closed"?
+function Queue:put_nowait(item) end
+
+---@return any item Nil when empty.
+---@return "closed"?
+function Queue:get_nowait() end
+
+---Refuses further items. Those inside can still be taken.
+function Queue:close() end
+
+---For a `for` loop over the items, which ends when the queue is closed and empty.
+---@return async fun(queue: moonloop.Queue): any
+---@return moonloop.Queue
+function Queue:items() end
+
+---@param what? string Completes "waits for ..." in reports.
+---@return moonloop.WaitQueue
+function core.WaitQueue(what) end
+
+---Private: the line of tasks behind a lock or an event. Its length counts those not yet woken.
+---@class moonloop.WaitQueue
+---@operator len: integer
+local WaitQueue = {}
+
+---@async
+---@return boolean singly True after `wake`, false after `wake_all`.
+function WaitQueue:wait() end
+
+---Wakes the first tasks. If one is cancelled before it resumes, the next takes its place.
+---@param count? integer 1 by default.
+---@return integer woken
+function WaitQueue:wake(count) end
+
+function WaitQueue:wake_all() end
+
+---How many tasks `wake` has woken that have not resumed yet.
+---@return integer
+function WaitQueue:woken() end

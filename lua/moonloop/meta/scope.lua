@@ -1,0 +1,98 @@
+---@meta _
+-- Cancel scopes, task groups and supervisors.
+
+---@class moonloop.core
+local core = {}
+
+---Returns the results of `fn(...)`, or cancels it after `seconds` and raises a timeout error.
+---@async
+---@param seconds number
+---@param fn async fun(...: any): any ...
+---@param ... any
+---@return any ...
+function core.timeout(seconds, fn, ...) end
+
+---`timeout`, with a deadline in the loop's time.
+---@async
+---@param when number
+---@param fn async fun(...: any): any ...
+---@param ... any
+---@return any ...
+function core.timeout_at(when, fn, ...) end
+
+---`timeout`, but its own deadline returns `nil, message, "ETIMEDOUT"`.
+---@async
+---@param seconds number
+---@param fn async fun(...: any): any ...
+---@param ... any
+---@return any ...
+function core.try_timeout(seconds, fn, ...) end
+
+---Calls `fn(...)` where outer cancellations do not reach it.
+---@param fn async fun(...: any): any ...
+---@param ... any
+---@return any ...
+function core.shield(fn, ...) end
+
+---`pcall`, except that it does not catch a cancellation of the scopes around it.
+---@param fn async fun(...: any): any ...
+---@param ... any
+---@return boolean ok
+---@return any ...
+function core.try(fn, ...) end
+
+---@param err any
+---@return boolean
+function core.is_cancelled(err) end
+
+---@param err any
+---@return boolean
+function core.is_timeout(err) end
+
+---Calls `fn(group)`, waits for the group's tasks, and returns the results of `fn`. The first
+---failure cancels the rest, and is raised.
+---@async
+---@param fn async fun(group: moonloop.TaskGroup): any ...
+---@return any ...
+function core.task_group(fn) end
+
+---Cancels the group, and has it return normally whatever happens next.
+---@param group moonloop.TaskGroup
+---@return boolean decided False if it has failed or been decided already.
+function core.decide(group) end
+
+---@class moonloop.TaskGroup
+local TaskGroup = {}
+
+---Starts a task that the group waits for. Raises once the group has ended.
+---@param fn async fun(...: any): any ...
+---@param ... any
+---@return moonloop.Task
+function TaskGroup:create_task(fn, ...) end
+
+---Cancels the body and the tasks. The group then ends without an error.
+function TaskGroup:cancel() end
+
+---Makes an owner for tasks that outlive a block.
+---@param parent? moonloop.Supervisor Whose cancellation reaches this one.
+---@return moonloop.Supervisor
+function core.Supervisor(parent) end
+
+---A task's failure goes to the exception handler, and spares the others.
+---@class moonloop.Supervisor
+local Supervisor = {}
+
+---@param fn async fun(...: any): any ...
+---@param ... any
+---@return moonloop.Task
+function Supervisor:create_task(fn, ...) end
+
+---Cancels its tasks and child supervisors, later ones too.
+function Supervisor:cancel() end
+
+---Waits until no task is left.
+---@async
+function Supervisor:join() end
+
+---Cancels, then joins if it can wait. A `<close>` variable does the same.
+function Supervisor:close() end
