@@ -1,8 +1,15 @@
+# make                 the command, the module and the static library, under build/
+# make run             an example
+# make test            the tests; also test-module and test-sanitized, each with TESTS='...'
+# make format, lint    see tools/lint.mk
+# make setup GOAL...   first installs the Debian packages that the other goals need
+
 BUILD ?= build
 LUA ?= lua5.4
 LUA_PKG ?= lua5.4
 CFLAGS ?= -O2 -g
 
+# These are expanded only in recipes, by when `setup` has installed pkg-config.
 LUA_CFLAGS ?= $(shell pkg-config --cflags $(LUA_PKG))
 UV_CFLAGS ?= $(shell pkg-config --cflags libuv)
 UV_LIBS ?= $(shell pkg-config --libs libuv)
@@ -20,15 +27,32 @@ LUA_MODULES = $(wildcard lua/moonloop/*.lua lua/moonloop/internal/*.lua)
 MODULE_SOURCES = $(wildcard runtime/core/*.c runtime/io/*.c) runtime/host/module.c
 MODULE_OBJECTS = $(MODULE_SOURCES:runtime/%.c=$(BUILD)/obj/%.o)
 
-.PHONY: all module test test-module clean
+.PHONY: all module setup run test test-module test-sanitized install-module rock clean
+.DELETE_ON_ERROR:
+
 all: module $(BUILD)/moonloop $(BUILD)/libmoonloop.a
 module: $(BUILD)/lib/moonloop/core.so
 
-$(BUILD)/obj/%.o: runtime/%.c
+BUILD_PACKAGES = gcc libc6-dev pkg-config lua5.4 liblua5.4-dev libuv1-dev libmimalloc-dev
+# redis-tools has the server's binary, without the service that redis-server would start.
+TEST_PACKAGES = lua-unit python3 socat redis-tools procps
+LINT_PACKAGES = clang-format clang-tidy lua-check
+if_goal = $(if $(filter $(1),$(MAKECMDGOALS)),$(2))
+AFTER_SETUP = $(call if_goal,setup,setup)
+
+setup:
+	@tools/install-packages $(BUILD_PACKAGES) $(call if_goal,test%,$(TEST_PACKAGES)) \
+	  $(call if_goal,lint format,$(LINT_PACKAGES))
+	@$(call if_goal,lint format,tools/install-linters '$(LINT_TOOLS)')
+
+run: $(BUILD)/moonloop
+	$(BUILD)/moonloop examples/concurrent_tasks.lua
+
+$(BUILD)/obj/%.o: runtime/%.c | $(AFTER_SETUP)
 	@mkdir -p $(@D)
 	$(CC) $(COMPILE) $(CODEGEN) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
-$(BUILD)/builtins.inc: tools/embed.lua $(LUA_MODULES)
+$(BUILD)/builtins.inc: tools/embed.lua $(LUA_MODULES) | $(AFTER_SETUP)
 	@mkdir -p $(@D)
 	$(LUA) tools/embed.lua $@ $(LUA_MODULES)
 
@@ -47,17 +71,54 @@ $(BUILD)/libmoonloop.a: $(MODULE_OBJECTS) $(BUILD)/obj/host/preload.o
 $(BUILD)/moonloop: $(BUILD)/obj/host/main.o $(BUILD)/libmoonloop.a
 	$(CC) -rdynamic $(CFLAGS) $(LDFLAGS) $^ $(if $(MIMALLOC),-lmimalloc) $(LUA_LIBS) $(UV_LIBS) -lm -o $@
 
+# Redis picks its role by the name that it is started under.
+$(BUILD)/redis-server: | $(AFTER_SETUP)
+	@mkdir -p $(@D)
+	@if server=$$(command -v redis-server || command -v redis-check-rdb); then ln -sf "$$server" $@; \
+	else echo "Redis is missing, so its tests will fail: use 'make setup test'" >&2; fi
+
 TESTS ?= $(wildcard tests/*_test.lua)
+TEST_JOBS ?= 2
 STOCK_LUA = env LUA_CPATH='$(abspath $(BUILD))/lib/?.so;;' $(LUA)
 TEST_ENV = LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/tests/?.lua;;' \
-  MOONLOOP_COMMAND='$(abspath $(BUILD))/moonloop' MOONLOOP_STOCK_LUA="$(STOCK_LUA)"
+  MOONLOOP_COMMAND='$(abspath $(BUILD))/moonloop' MOONLOOP_STOCK_LUA="$(STOCK_LUA)" \
+  MOONLOOP_REDIS_SERVER='$(abspath $(BUILD))/redis-server'
 
-test: all
-	@$(TEST_ENV) $(LUA) tests/run.lua '$(BUILD)/moonloop' $(TESTS)
+test: all $(BUILD)/redis-server
+	@$(TEST_ENV) $(LUA) tests/run.lua $(TEST_JOBS) '$(BUILD)/moonloop' $(TESTS)
 
 # The same tests through the module, with the collector that embedders get.
-test-module: all
-	@$(TEST_ENV) MOONLOOP_GC=incremental $(LUA) tests/run.lua "$(STOCK_LUA)" $(TESTS)
+test-module: all $(BUILD)/redis-server
+	@$(TEST_ENV) MOONLOOP_GC=incremental $(LUA) tests/run.lua $(TEST_JOBS) "$(STOCK_LUA)" $(TESTS)
+
+SANITIZE = -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+# A status that no test expects, so that a finding cannot pass for a script's own failure.
+SANITIZER_ENV = MOONLOOP_SANITIZED=1 ASAN_OPTIONS=detect_leaks=1:exitcode=99 \
+  UBSAN_OPTIONS=print_stacktrace=1:exitcode=99
+
+ifdef MOONLOOP_SANITIZED
+# Stock Lua must load the sanitizer first. LD_PRELOAD would put it into each child process too.
+STOCK_LUA = env LUA_CPATH='$(abspath $(BUILD))/lib/?.so;;' \
+  ld.so --preload $(shell $(CC) -print-file-name=libasan.so) $(shell command -v $(LUA))
+endif
+
+test-sanitized: | $(AFTER_SETUP)
+	@$(SANITIZER_ENV) $(MAKE) --no-print-directory test BUILD='$(BUILD)/sanitized' MIMALLOC= \
+	  CFLAGS='$(SANITIZE)'
+
+PREFIX ?= /usr/local
+INSTALL_LUA ?= $(PREFIX)/share/lua/5.4
+INSTALL_LIB ?= $(PREFIX)/lib/lua/5.4
+
+install-module: module
+	install -D $(BUILD)/lib/moonloop/core.so '$(DESTDIR)$(INSTALL_LIB)/moonloop/core.so'
+	cd lua && find moonloop -name '*.lua' | while read -r file; do \
+	  install -D -m 644 "$$file" '$(DESTDIR)$(INSTALL_LUA)'/"$$file" || exit; done
+
+# For LuaRocks: builds out of the tree, so that it neither leaves nor reuses objects.
+rock:
+	objects=$$(mktemp -d) && trap 'rm -rf "$$objects"' EXIT && \
+	  $(MAKE) install-module BUILD="$$objects"
 
 clean:
 	$(RM) -r $(BUILD)

@@ -1,27 +1,50 @@
--- Usage: run.lua INTERPRETER FILE...
+-- Usage: run.lua JOBS INTERPRETER FILE...
 -- Runs each luaunit file in a process of its own, under a time limit, and adds up the results.
 local SECONDS_PER_FILE = 300
 
-local interpreter, passed, failed = arg[1], 0, 0
+local jobs, interpreter, files = tonumber(arg[1]), arg[2], { table.unpack(arg, 3) }
 
-for i = 2, #arg do
-  local command = ("timeout -k 5 %d %s %s 2>&1 </dev/null"):format(SECONDS_PER_FILE, interpreter, arg[i])
-  local process = assert(io.popen(command))
-  local output = process:read("a")
-  local exited_well, how, code = process:close()
+---Starts the files, `jobs` at a time. Each gives a line as it ends: status, log and name.
+local function start()
+  local list = os.tmpname()
+  local commands <close> = assert(io.open(list, "w"))
+  for _, file in ipairs(files) do
+    local run = ("timeout -k 5 %d %s %s"):format(SECONDS_PER_FILE, interpreter, file)
+    assert(
+      commands:write(('log=$(mktemp); %s >"$log" 2>&1; echo "$? $log %s"\0'):format(run, file))
+    )
+  end
+  assert(commands:flush())
+  return assert(io.popen(("xargs -0 -r -n 1 -P %d sh -c <%s; rm %s"):format(jobs, list, list)))
+end
+
+local function take_log(path)
+  local log <close> = assert(io.open(path))
+  os.remove(path)
+  return log:read("a")
+end
+
+local passed, failed, unfinished = 0, 0, #files
+local results = start()
+
+for line in results:lines() do
+  local status, log, file = line:match("^(%d+) (%S+) (.+)$")
+  local output = take_log(log)
   local ran, successes = output:match("\nRan (%d+) tests? in [^,]*, (%d+) success")
   ran, successes = tonumber(ran) or 0, tonumber(successes) or 0
   local failures = ran - successes
   -- A crash, a leak found at exit and a file without tests each count as one failure.
-  if failures == 0 and (not exited_well or ran == 0) then failures = 1 end
-  passed, failed = passed + successes, failed + failures
+  if failures == 0 and (status ~= "0" or ran == 0) then failures = 1 end
+  passed, failed, unfinished = passed + successes, failed + failures, unfinished - 1
   if failures > 0 then
-    print(("FAIL %s (%s %d)\n%s"):format(arg[i], how, code, output))
+    print(("FAIL %s (status %s)\n%s"):format(file, status, output))
   else
-    print(("ok   %s (%d)"):format(arg[i], successes))
+    print(("ok   %s (%d)"):format(file, successes))
   end
   io.stdout:flush()
 end
+results:close()
 
-print(("%d passed, %d failed"):format(passed, failed))
-os.exit(failed == 0 and passed > 0)
+if unfinished > 0 then print(("FAIL %d files gave no result"):format(unfinished)) end
+print(("%d passed, %d failed"):format(passed, failed + unfinished))
+os.exit(failed + unfinished == 0 and passed > 0)

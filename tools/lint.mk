@@ -1,6 +1,6 @@
 # `make format` and `make lint`, on everything or on FILES='...'.
 
-# `make setup-lint` puts here the two tools that Debian does not package.
+# `make setup lint` puts here the two tools that Debian does not package.
 LINT_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/moonloop-lint
 lint_tool = $(or $(wildcard $(LINT_TOOLS)/$(1)/$(2)),$(2))
 STYLUA ?= $(call lint_tool,npm/node_modules/.bin,stylua)
@@ -11,15 +11,9 @@ C_FILES = $(filter %.c %.h,$(FILES))
 LUA_FILES = $(filter %.lua bin/%,$(FILES))
 C_CHECKS = $(addprefix lint-c/,$(filter %.c,$(FILES)))
 
-.PHONY: setup-lint format lint lint-format lint-lua lint-types $(C_CHECKS)
+.PHONY: format lint lint-format lint-lua lint-types $(C_CHECKS)
 
-# StyLua comes from npm because conda-forge's build parses only Lua 5.1.
-setup-lint:
-	tools/install-packages clang-format clang-tidy lua-check
-	npm install --silent --no-audit --no-fund --ignore-scripts --prefix '$(LINT_TOOLS)/npm' \
-	  @johnnymorganz/stylua-bin@2.5.2
-	test -x '$(LINT_TOOLS)/conda/bin/lua-language-server' || \
-	  micromamba create -q -y -p '$(LINT_TOOLS)/conda' -c conda-forge lua-language-server
+format lint-format lint-lua lint-types: | $(AFTER_SETUP)
 
 format:
 	$(if $(C_FILES),clang-format -i $(C_FILES))

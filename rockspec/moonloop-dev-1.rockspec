@@ -1,0 +1,31 @@
+rockspec_format = "3.0"
+package = "moonloop"
+version = "dev-1"
+
+-- For `luarocks make` in a checkout, which fetches nothing.
+source = { url = "git+file://." }
+
+description = {
+  summary = "An event loop with futures, tasks and structured concurrency, on libuv",
+  license = "MIT",
+}
+
+supported_platforms = { "linux" }
+dependencies = { "lua >= 5.4, < 5.5" }
+external_dependencies = { LIBUV = { header = "uv.h", library = "uv" } }
+
+build = {
+  type = "make",
+  build_pass = false,
+  install_target = "rock",
+  install_variables = {
+    CFLAGS = "$(CFLAGS)",
+    LUA_CFLAGS = "-I$(LUA_INCDIR)",
+    UV_CFLAGS = "-I$(LIBUV_INCDIR)",
+    UV_LIBS = "-L$(LIBUV_LIBDIR) -luv",
+    INSTALL_LUA = "$(LUADIR)",
+    INSTALL_LIB = "$(LIBDIR)",
+  },
+  install = { bin = { moonloop = "bin/moonloop" } },
+  copy_directories = { "docs" },
+}
