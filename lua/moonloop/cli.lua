@@ -33,7 +33,9 @@ local FLAGS = { ["-i"] = "interactive", ["-v"] = "version", ["-E"] = "no_environ
 ---@return moonloop.CommandLine?
 ---@return string? problem
 local function parse(argv)
-  local line, i = { steps = {} }, 1
+  ---@type moonloop.CommandLine
+  local line = { steps = {} }
+  local i = 1
   while argv[i] and argv[i]:find("^%-.") and argv[i] ~= "--" do
     local word = argv[i]
     local option, value = word:match("^%-([el])(.*)$")
@@ -79,7 +81,7 @@ local function run_init()
   end
 end
 
----@param step {option: string, value: string}
+---@param step {option: string, value: string?}
 local function run_step(step)
   if step.option == "e" then
     loaded(load(step.value, "=(command line)"))()
@@ -170,7 +172,9 @@ end
 ---@param method fun(loop: moonloop.Loop)
 local function attempt(outcome, method)
   local ok, failure = xpcall(method, core.failure_of, core.loop)
-  if not ok then take_failure(outcome, type(failure) == "table" and failure or { error = failure }) end
+  if not ok then
+    take_failure(outcome, type(failure) == "table" and failure or { error = failure })
+  end
 end
 
 ---@param outcome moonloop.Outcome

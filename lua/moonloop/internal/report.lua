@@ -112,8 +112,12 @@ function report.failure(failure, origin)
   local heading = HEADINGS[origin]:format(subject)
   local handler_failure
   if custom_handler then
-    local context =
-      { error = failure.error, traceback = report.traceback(failure), task = task, message = heading }
+    local context = {
+      error = failure.error,
+      traceback = report.traceback(failure),
+      task = task,
+      message = heading,
+    }
     local ok, problem = xpcall(custom_handler, core.failure_of, context)
     if ok then return end
     handler_failure = type(problem) == "table" and problem or { error = problem }

@@ -95,7 +95,9 @@ end
 ---@return boolean
 local function error_would_end_interpreter()
   local _, is_main_thread = coroutine.running()
-  if core.current_task() or not (is_main_thread and debug and rawget(_G, "arg")) then return false end
+  if core.current_task() or not (is_main_thread and debug and rawget(_G, "arg")) then
+    return false
+  end
   for level = 2, math.huge do
     local frame = debug.getinfo(level, "f")
     if not frame then break end
@@ -122,7 +124,8 @@ local function block(body, main)
   if type(problem) == "string" then core.misuse(problem) end
   if problem then error(problem) end
   if failure and error_would_end_interpreter() then report.log(report.traceback(failure)) end
-  if failure or unseen then core.rethrow(failure or unseen) end
+  failure = failure or unseen
+  if failure then core.rethrow(failure) end
 end
 
 ---Takes the future's failure on, so that it is not also reported as unseen.
