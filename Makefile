@@ -79,7 +79,9 @@ $(BUILD)/redis-server: | $(AFTER_SETUP)
 
 TESTS ?= $(wildcard tests/*_test.lua)
 TEST_JOBS ?= 2
-STOCK_LUA = env LUA_CPATH='$(abspath $(BUILD))/lib/?.so;;' $(LUA)
+# A sanitized module works only in a process that has loaded the sanitizer first.
+PRELOAD = $(if $(MOONLOOP_SANITIZED),LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so))
+STOCK_LUA = env $(PRELOAD) LUA_CPATH='$(abspath $(BUILD))/lib/?.so;;' $(LUA)
 TEST_ENV = LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/tests/?.lua;;' \
   MOONLOOP_COMMAND='$(abspath $(BUILD))/moonloop' MOONLOOP_STOCK_LUA="$(STOCK_LUA)" \
   MOONLOOP_REDIS_SERVER='$(abspath $(BUILD))/redis-server'
@@ -95,12 +97,6 @@ SANITIZE = -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sani
 # A status that no test expects, so that a finding cannot pass for a script's own failure.
 SANITIZER_ENV = MOONLOOP_SANITIZED=1 ASAN_OPTIONS=detect_leaks=1:exitcode=99 \
   UBSAN_OPTIONS=print_stacktrace=1:exitcode=99
-
-ifdef MOONLOOP_SANITIZED
-# Stock Lua must load the sanitizer first. LD_PRELOAD would put it into each child process too.
-STOCK_LUA = env LUA_CPATH='$(abspath $(BUILD))/lib/?.so;;' \
-  ld.so --preload $(shell $(CC) -print-file-name=libasan.so) $(shell command -v $(LUA))
-endif
 
 test-sanitized: | $(AFTER_SETUP)
 	@$(SANITIZER_ENV) $(MAKE) --no-print-directory test BUILD='$(BUILD)/sanitized' MIMALLOC= \

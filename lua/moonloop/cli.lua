@@ -33,9 +33,7 @@ local FLAGS = { ["-i"] = "interactive", ["-v"] = "version", ["-E"] = "no_environ
 ---@return moonloop.CommandLine?
 ---@return string? problem
 local function parse(argv)
-  ---@type moonloop.CommandLine
-  local line = { steps = {} }
-  local i = 1
+  local line, i = { steps = {} }, 1
   while argv[i] and argv[i]:find("^%-.") and argv[i] ~= "--" do
     local word = argv[i]
     local option, value = word:match("^%-([el])(.*)$")
@@ -50,7 +48,7 @@ local function parse(argv)
     elseif word == "-W" then
       line.steps[#line.steps + 1] = { option = "W" }
     elseif FLAGS[word] then
-      line[FLAGS[word]] = true
+      rawset(line, FLAGS[word], true)
     else
       return nil, ("unrecognized option '%s'"):format(word)
     end
