@@ -6,7 +6,7 @@ local errors = require "moonloop.internal.errors"
 local batch = {}
 
 ---A function to run in a task of its own, or a future to await.
----@alias moonloop.Job (async fun(): any ...)|moonloop.Future
+---@alias moonloop.Job function|moonloop.Future
 
 -- Each of a batch's tasks closes the batch as it ends.
 local Batch = {}
@@ -74,7 +74,7 @@ local function is_job(value)
 end
 
 ---@async
----@param job moonloop.Job
+---@param job any
 ---@return any ...
 local function perform(job)
   if core.is_future(job) then return job:await() end

@@ -124,7 +124,7 @@ end
 function Semaphore:acquire()
   expect_semaphore(self, "acquire")
   checkpoint()
-  local task = current_task()
+  local task = current_task() --[[@as moonloop.Task]]
   local hold = setmetatable({ source = self, task = task }, SemaphoreHold)
   if self.value <= self.waiters:woken() then self.waiters:wait() end
   self.value = self.value - 1
@@ -198,7 +198,10 @@ end
 ---@return moonloop.Condition
 function locks.Condition(lock)
   if lock ~= nil then expect_lock(lock, "Condition") end
-  return setmetatable({ lock = lock or locks.Lock(), waiters = WaitQueue("a condition") }, Condition)
+  return setmetatable(
+    { lock = lock or locks.Lock(), waiters = WaitQueue("a condition") },
+    Condition
+  )
 end
 
 ---@async
@@ -232,8 +235,8 @@ end
 function Condition:wait()
   expect_held(self, "wait")
   checkpoint()
-  local lock, waiters, task = self.lock, self.waiters, current_task()
-  local hold = lock.hold
+  local lock, hold, waiters = self.lock, self.lock.hold, self.waiters
+  local task = current_task() --[[@as moonloop.Task]]
   local notification <close> = setmetatable({ waiters = waiters, is_unused = false }, Notification)
   let_go[task] = lock
   free_lock(lock)

@@ -40,7 +40,9 @@ function Change:__close()
 end
 
 local function begin_change(queue)
-  if queue.is_changing then errors.misuse("a PriorityQueue cannot change while it compares items") end
+  if queue.is_changing then
+    errors.misuse("a PriorityQueue cannot change while it compares items")
+  end
   queue.is_changing = true
   return queue.change
 end
