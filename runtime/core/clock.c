@@ -18,6 +18,13 @@ static const ml_type clock_type = {"Clock", sizeof(game_clock)};
 
 static game_clock *check_clock(lua_State *L) { return ml_check_object(L, 1, &clock_type); }
 
+/* Another object's finalizer can bring a clock back after its own has run. */
+static game_clock *check_live_clock(lua_State *L) {
+  game_clock *clock = check_clock(L);
+  if (ML_RARELY(clock->schedule.heap.freed)) ml_misuse(L, "the clock has been garbage collected");
+  return clock;
+}
+
 static int new_clock(lua_State *L) {
   game_clock *clock = ml_new_object(L, &clock_type, 1);
   ml_list_init(&clock->frame_waiters);
@@ -75,7 +82,7 @@ static const ml_wait_kind sleep_wait = {
 
 static int clock_sleep(lua_State *L) {
   ml_loop *loop = ml_loop_upvalue(L);
-  game_clock *clock = check_clock(L);
+  game_clock *clock = check_live_clock(L);
   double when = ml_after(clock->now, ml_check_seconds(L, 2));
   ml_task *task = ml_wait_check(L, loop);
   ml_wait_begin(L, loop, task, &sleep_wait, 1);
@@ -110,7 +117,7 @@ static int clock_next_frame(lua_State *L) {
 }
 
 static int clock_timeout(lua_State *L) {
-  game_clock *clock = check_clock(L);
+  game_clock *clock = check_live_clock(L);
   double seconds = ml_check_seconds(L, 2);
   return ml_call_with_timeout(L, ml_loop_upvalue(L), &clock->schedule, 1, ML_SCOPE_TIMEOUT,
                               ml_after(clock->now, seconds), seconds, 3);
@@ -118,7 +125,7 @@ static int clock_timeout(lua_State *L) {
 
 static int clock_call_later(lua_State *L) {
   ml_loop *loop = ml_loop_of(L);
-  game_clock *clock = check_clock(L);
+  game_clock *clock = check_live_clock(L);
   double when = ml_after(clock->now, ml_check_seconds(L, 2));
   ml_check_callable(L, 3);
   lua_getiuservalue(L, 1, 1);

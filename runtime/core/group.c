@@ -31,15 +31,16 @@ static void release_if_unused(ml_loop *loop, ml_group *group) {
 }
 
 /* An empty supervisor is in no list, so that its parent does not keep it alive. It catches up on
- * its ancestors' cancellations here. */
+ * its ancestors' cancellations here, as far up as the first that had members and so is current. */
 static void add_member(ml_group *group, ml_member *member) {
   member->group = group;
   bool was_empty = is_empty(group);
   ml_list_append(&group->members, &member->link);
-  if (!was_empty) return;
   const ml_group *cancelled = NULL;
-  for (ml_group *child = group, *parent; (parent = child->member.group); child = parent) {
-    if (!ml_is_linked(&child->member.link)) ml_list_append(&parent->members, &child->member.link);
+  for (ml_group *child = group; was_empty && child->member.group; child = child->member.group) {
+    ml_group *parent = child->member.group;
+    was_empty = is_empty(parent);
+    ml_list_append(&parent->members, &child->member.link);
     if (ml_scope_is_cancelled(&parent->scope)) cancelled = parent;
   }
   for (; cancelled && group != cancelled; group = group->member.group)
@@ -133,6 +134,11 @@ void ml_group_end(ml_loop *loop, ml_group *group) {
 
 void ml_group_abandon(lua_State *L, ml_loop *loop, ml_group *group) {
   ml_cancel_scope(loop, &group->scope);
+  /* Nobody will join its tasks now, so shutdown must. */
+  for (ml_link *link = group->members.next; link != &group->members; link = link->next) {
+    ML_CONTAINER(link, ml_member_task, member.link)->task.is_loose = true;
+    loop->loose_task_count++;
+  }
   ml_push_anchored(L, loop, group->scope.anchor);
   if (lua_getiuservalue(L, -1, FIRST_FAILURE) == LUA_TTABLE) {
     lua_pushnil(L);
@@ -198,8 +204,12 @@ static void take_block_error(lua_State *L, ml_loop *loop, ml_group *group) {
 
 static int continue_block(lua_State *L, int status, lua_KContext id) {
   ml_loop *loop = ml_loop_upvalue(L);
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
   bool failed = status != LUA_OK && status != LUA_YIELD;
+  if (!failed && !lua_checkstack(L, LUA_MINSTACK)) { /* raising here would skip the join */
+    lua_settop(L, GROUP_INDEX);
+    lua_pushliteral(L, "stack overflow");
+    failed = true;
+  }
   ml_scope *scope = ml_scope_resume(L, loop, id);
   if (!scope) {
     if (failed) ml_raise(L);
@@ -213,7 +223,9 @@ static int continue_block(lua_State *L, int status, lua_KContext id) {
 static int task_group(lua_State *L) {
   ml_loop *loop = ml_loop_upvalue(L);
   ml_check_callable(L, 1);
-  ml_task *task = ml_wait_check_place(L, loop);
+  /* Or else a loop of groups, whose tasks catch their cancellations, would never hear of its own.
+   */
+  ml_task *task = ml_wait_check(L, loop);
   lua_settop(L, 1);
   lua_pushcfunction(L, ml_on_task_error);
   ml_group *group = new_group(L, &task_group_type);
@@ -252,7 +264,9 @@ static int decide(lua_State *L) {
 static int new_supervisor(lua_State *L) {
   lua_settop(L, 1);
   ml_group *parent = lua_isnil(L, 1) ? NULL : ml_check_object(L, 1, &supervisor_type);
-  new_group(L, &supervisor_type)->member.group = parent;
+  ml_group *group = new_group(L, &supervisor_type);
+  group->member.group = parent;
+  group->depth = parent ? parent->depth + 1 : 0;
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, -2, PARENT);
   return 1;
@@ -267,11 +281,12 @@ static int supervisor_cancel(lua_State *L) {
 
 /* Whether the group cannot be empty before the task is done. */
 static bool depends_on(const ml_group *group, const ml_task *task) {
+  if (is_empty(group)) return false;
   while (task && task->is_member) {
     const ml_group *owner = ((const ml_member_task *)task)->member.group;
     task = owner->scope.task;
-    for (; owner; owner = owner->member.group)
-      if (owner == group) return true;
+    while (owner->depth > group->depth) owner = owner->member.group;
+    if (owner == group) return true;
   }
   return false;
 }

@@ -27,6 +27,7 @@ struct ml_group {
   ml_member member; /* in its parent */
   ml_group *next_to_cancel;
   size_t task_count;
+  size_t depth;   /* how many supervisors are above it */
   bool decided;   /* it has its outcome, so further failures go to the exception handler */
   bool cut_short; /* an outer cancellation ended one of its tasks */
   bool ended;

@@ -142,7 +142,7 @@ static int continue_block(lua_State *L, int status, lua_KContext id, ml_scope_ki
     if (scope) ml_scope_leave(loop, scope->task);
     return return_results(L, kind);
   }
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  /* The frame's own room is enough. Asking for more could raise with the scope still open. */
   if (scope) return leave_with_error(L, loop, scope);
   if (kind == ML_SCOPE_TRY) return return_caught(L);
   ml_raise(L);

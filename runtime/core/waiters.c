@@ -14,12 +14,15 @@ int ml_waiters_join(lua_State *L, ml_loop *loop, ml_task *task, ml_waiters *wait
 int ml_waiters_rejoin(lua_State *L, ml_loop *loop, ml_task *task, ml_waiters *waiters, int index) {
   ml_waiters_join(L, loop, task, waiters, task->wait, index);
   ml_unlink(&task->entry.link);
-  ml_list_append(waiters->tasks.next, &task->entry.link);
+  ml_link *before = waiters->rejoined ? waiters->rejoined : &waiters->tasks;
+  ml_list_append(before->next, &task->entry.link);
+  waiters->rejoined = &task->entry.link;
   return ML_WAIT_AGAIN;
 }
 
 void ml_waiters_wake_first(ml_loop *loop, ml_waiters *waiters, bool singly) {
   ml_task *task = ML_CONTAINER(waiters->tasks.next, ml_task, entry.link);
+  waiters->rejoined = NULL;
   waiters->waiting--;
   waiters->woken += singly;
   task->owes_wake = singly;
@@ -29,6 +32,7 @@ void ml_waiters_wake_first(ml_loop *loop, ml_waiters *waiters, bool singly) {
 void ml_waiters_undo(ml_loop *loop, ml_task *task) {
   ml_waiters *waiters = task->on.object;
   if (task->phase == ML_WAITING) {
+    if (waiters->rejoined == &task->entry.link) waiters->rejoined = NULL;
     waiters->waiting--;
   } else if (task->owes_wake) {
     waiters->woken--;

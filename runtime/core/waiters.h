@@ -9,6 +9,7 @@
 typedef struct {
   ml_link tasks;
   size_t waiting, woken;
+  ml_link *rejoined; /* the last task to rejoin, if the line has not moved since */
 } ml_waiters;
 
 extern const ml_type ml_wait_queue_type;
