@@ -39,6 +39,15 @@ function support.reports(fn, ...)
   return contexts
 end
 
+--- The same, but just the error values.
+function support.reported_errors(fn, ...)
+  local errors = support.reports(fn, ...)
+  for i, context in ipairs(errors) do
+    errors[i] = context.error
+  end
+  return errors
+end
+
 --- Lets `count` turns pass.
 function support.turns(count)
   for _ = 1, count do
@@ -51,6 +60,13 @@ function support.raises(text, fn, ...)
   local ok, err = pcall(fn, ...)
   lu.assertFalse(ok, "expected an error that contains: " .. text)
   lu.assertStrContains(tostring(err), text)
+  return err
+end
+
+--- Asserts that `fn` raises a cancellation, and returns it.
+function support.raises_cancellation(fn, ...)
+  local ok, err = pcall(fn, ...)
+  lu.assertTrue(not ok and ml.is_cancelled(err), "expected a cancellation, got " .. tostring(err))
   return err
 end
 
