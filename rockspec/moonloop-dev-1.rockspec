@@ -17,6 +17,7 @@ external_dependencies = { LIBUV = { header = "uv.h", library = "uv" } }
 build = {
   type = "make",
   build_pass = false,
+  build_variables = { CFLAGS = "$(CFLAGS)" }, -- unused, but LuaRocks warns without it
   install_target = "rock",
   install_variables = {
     CFLAGS = "$(CFLAGS)",
