@@ -242,7 +242,13 @@ static void fire_sweep(lua_State *L, ml_loop *loop, ml_timer *timer) {
 }
 
 static int report_all_unseen(lua_State *L) {
-  report_unseen(L, ml_loop_of(L), INFINITY);
+  ml_loop *loop = ml_loop_of(L);
+  report_unseen(L, loop, INFINITY);
+  while (!ml_list_is_empty(&loop->at_run_end)) {
+    ml_action *action = ML_CONTAINER(loop->at_run_end.next, ml_action, entry.link);
+    ml_unlink(&action->entry.link);
+    action->run(L, loop, action);
+  }
   return 0;
 }
 

@@ -112,6 +112,7 @@ ml_loop *ml_loop_new(lua_State *L) {
   loop->allocate = lua_getallocf(L, &loop->allocator_data);
   loop->time_offset = -ml_real_time();
   ml_list_init(&loop->after_step);
+  ml_list_init(&loop->at_run_end);
   ml_list_init(&loop->resources);
   ml_entry_init(&loop->turn_end, ML_ENTRY_TURN_END);
   make_store(L, loop);

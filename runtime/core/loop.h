@@ -91,6 +91,7 @@ struct ml_loop {
 
   size_t outstanding; /* jobs, connects, writes and children: virtual time waits for these */
   size_t unsent;      /* what shutdown must still send or reap */
+  ml_link at_run_end; /* actions that report what nobody was told */
   ml_link resources;
   lua_Alloc allocate;
   void *allocator_data;

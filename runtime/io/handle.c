@@ -6,6 +6,7 @@
 
 void ml_handle_drop(ml_handle *handle) {
   if (--handle->holds > 0 || handle->state != ML_HANDLE_CLOSED) return;
+  if (handle->kind->on_free) handle->kind->on_free(handle);
   ml_unlink(&handle->resource.link);
   ml_free(handle->loop, handle, handle->kind->size);
 }
@@ -13,7 +14,6 @@ void ml_handle_drop(ml_handle *handle) {
 static void finish_closing(ml_handle *handle) {
   handle->state = ML_HANDLE_CLOSED;
   handle->uv = NULL;
-  if (handle->kind->on_closed) handle->kind->on_closed(handle);
   ml_handle_drop(handle);
 }
 
@@ -23,11 +23,9 @@ void ml_handle_close(ml_handle *handle) {
   if (handle->state >= ML_HANDLE_CLOSING) return;
   handle->state = ML_HANDLE_CLOSING;
   ml_handle_hold(handle);
+  if (handle->uv) uv_close(handle->uv, on_uv_closed);
   if (handle->kind->on_close) handle->kind->on_close(handle);
-  if (handle->uv)
-    uv_close(handle->uv, on_uv_closed);
-  else
-    finish_closing(handle);
+  if (!handle->uv) finish_closing(handle);
 }
 
 void ml_handle_opened(ml_handle *handle, void *uv) {

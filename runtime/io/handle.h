@@ -24,10 +24,10 @@ typedef struct {
 typedef struct {
   const ml_type *type; /* of the box; its size is sizeof(ml_box) */
   size_t size;         /* of the struct that starts with the ml_handle */
-  /* Closing has begun: wake the waiters, stop timers, unlink actions. */
+  /* libuv has stopped watching: wake the waiters, unlink actions, release descriptors. */
   void (*on_close)(ml_handle *handle);
-  /* libuv has let go: release descriptors and buffers. */
-  void (*on_closed)(ml_handle *handle);
+  /* Releases what a closed handle still needed, such as its name for messages. */
+  void (*on_free)(ml_handle *handle);
   /* Replaces ml_handle_close for an OPEN handle that Lua can no longer reach, and leads to it. */
   void (*on_unreachable)(ml_handle *handle);
 } ml_handle_kind;
@@ -78,10 +78,14 @@ static inline void ml_handle_unwant(ml_handle *handle) {
 
 /* Returns the handle, in any state, or NULL if the box or the loop has been finalized, which only
  * another finalizer can see. The handle stays valid while the box is on the stack or awaited. */
-static inline void *ml_handle_at(lua_State *L, int index, const ml_type *type) {
-  ml_box *box = ml_check_object(L, index, type);
+static inline void *ml_box_handle(lua_State *L, ml_box *box) {
   box->in_use = true;
   return ml_loop_upvalue(L)->closed ? NULL : box->handle;
+}
+
+/* The same for an argument, whose type it checks. */
+static inline void *ml_handle_at(lua_State *L, int index, const ml_type *type) {
+  return ml_box_handle(L, ml_check_object(L, index, type));
 }
 
 /* The same, but raises instead of returning NULL. */

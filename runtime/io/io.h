@@ -4,7 +4,13 @@
 
 #include <lua.h>
 
+void ml_open_address(lua_State *L);
 void ml_open_handle(lua_State *L);
+void ml_open_listener(lua_State *L);
+void ml_open_socket(lua_State *L);
+void ml_open_standard(lua_State *L);
+void ml_open_stream(lua_State *L);
+void ml_open_udp(lua_State *L);
 void ml_open_watcher(lua_State *L);
 
 #endif

@@ -21,9 +21,6 @@ static void on_close(ml_handle *handle) {
   watcher *self = (watcher *)handle;
   ml_unlink(&self->ready.entry.link);
   if (self->callback) ml_release(handle->loop, self->callback);
-  /* Not in on_closed: the program may be about to close the original, and expect the peer to see
-   * that without another turn. */
-  if (handle->uv) uv_poll_stop(&self->poll);
   if (self->fd >= 0) close(self->fd);
 }
 

@@ -71,4 +71,14 @@ function errors.expect_seconds(name, value)
   errors.expect(type(value) == "number" and value == value, name, "number of seconds", value)
 end
 
+---For a string that goes to the system, where a NUL would cut it short.
+---@param name string
+---@param value any
+function errors.expect_text(name, value)
+  errors.expect(type(value) == "string", name, "string", value)
+  if value:find("\0", 1, true) then
+    errors.misuse("bad argument to %s (it contains a NUL byte)", name)
+  end
+end
+
 return errors

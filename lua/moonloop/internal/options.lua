@@ -1,0 +1,50 @@
+-- Checks a table of options, so that a misspelt or wrong one is an error and not ignored.
+local errors = require "moonloop.internal.errors"
+
+local options = {}
+
+---@class moonloop.OptionRule
+---@field expected string
+---@field accepts fun(value: any): boolean
+
+---@param name string A Lua type.
+---@return moonloop.OptionRule
+function options.of_type(name)
+  return {
+    expected = name,
+    accepts = function(value)
+      return type(value) == name
+    end,
+  }
+end
+
+---@param least integer
+---@param most integer
+---@return moonloop.OptionRule
+function options.whole_number(least, most)
+  return {
+    expected = ("whole number from %d to %d"):format(least, most),
+    accepts = function(value)
+      return type(value) == "number" and value >= least and value <= most and value % 1 == 0
+    end,
+  }
+end
+
+---Raises at the caller's line, or returns a copy.
+---@param name string The function that was given them.
+---@param given table?
+---@param rules table<string, moonloop.OptionRule>
+---@return table
+function options.check(name, given, rules)
+  errors.expect(given == nil or type(given) == "table", name, "table of options", given)
+  local copy = {}
+  for key, value in pairs(given or copy) do
+    local rule = rules[key]
+    if not rule then errors.misuse("%s has no option '%s'", name, tostring(key)) end
+    errors.expect(rule.accepts(value), ("%s's option '%s'"):format(name, key), rule.expected, value)
+    copy[key] = value
+  end
+  return copy
+end
+
+return options

@@ -1,0 +1,72 @@
+-- listener:serve.
+local core = require "moonloop.core"
+local errors = require "moonloop.internal.errors"
+local ml = require "moonloop"
+local options = require "moonloop.internal.options"
+
+local RULES = { limit = options.whole_number(1, math.maxinteger) }
+
+local DISCONNECTS = {
+  EBADF = true, -- another task has closed it
+  ECANCELED = true,
+  ECONNRESET = true,
+  EHOSTUNREACH = true,
+  EOF = true,
+  EPIPE = true,
+  ETIMEDOUT = true,
+}
+
+local SHORTAGES = { EMFILE = true, ENFILE = true, ENOBUFS = true, ENOMEM = true }
+local SECONDS_AFTER_SHORTAGE = 0.05
+
+---Whether the error is this stream's own message for a client that has gone, as an iterator or
+---`assert` raises it.
+---@param stream moonloop.Stream
+---@param err any
+---@return boolean
+local function is_disconnect(stream, err)
+  if type(err) ~= "string" or not DISCONNECTS[err:match("%((%u+)%)$")] then return false end
+  return err:find(core.stream_label(stream) .. ": ", 1, true) ~= nil
+end
+
+---@async
+---@param handler fun(stream: moonloop.Stream)
+---@param stream moonloop.Stream
+local function serve_client(handler, stream)
+  local _ <close> = stream
+  local ok, err = core.try(handler, stream)
+  if not ok and not is_disconnect(stream, err) then error(err, 0) end
+end
+
+---@async
+---@param listener moonloop.Listener
+---@param handler fun(stream: moonloop.Stream)
+---@param given? {limit: integer?}
+---@return true? closed
+---@return string? message
+---@return string? code
+return function(listener, handler, given)
+  errors.expect_function("serve", handler)
+  local limit = options.check("serve", given, RULES).limit
+  -- Clients beyond the limit wait in the system's backlog, where they cost nothing.
+  local places = limit and ml.Semaphore(limit)
+  local function free_place()
+    places:release()
+  end
+  local clients <close> = core.Supervisor()
+  while true do
+    if places then places:acquire() end
+    local stream, message, code = listener:accept()
+    if stream then
+      local task = clients:create_task(serve_client, handler, stream)
+      if places then task:add_done_callback(free_place) end
+    elseif SHORTAGES[code] then
+      if places then free_place() end
+      core.sleep(SECONDS_AFTER_SHORTAGE)
+    else
+      clients:join()
+      if code == "ECANCELED" or code == "EBADF" then return true end
+      return nil, message, code
+    end
+  end
+end

@@ -1,0 +1,127 @@
+---@meta _
+-- The one stream type. A failure of the outside world returns nil, a message and a code.
+
+---@class moonloop.core
+local core = {}
+
+---@param number 0|1|2
+---@return moonloop.Stream? stream
+---@return string? message
+function core.standard_stream(number) end
+
+---How the stream's messages start: its path or address.
+---@param stream moonloop.Stream
+---@return string
+function core.stream_label(stream) end
+
+---@alias moonloop.ReadFormat "l"|"L"|"a"|integer
+
+---@class moonloop.Address
+---@field host? string
+---@field port? integer
+---@field path? string For a Unix socket, in place of the other two.
+
+---A socket, pipe, file or standard stream. It closes as a `<close>` variable.
+---@class moonloop.Stream
+local Stream = {}
+
+---Reads as `file:read` does. Returns nil at the end.
+---@async
+---@param format? moonloop.ReadFormat "l" by default.
+---@return string? data
+---@return string? message
+---@return string? code
+function Stream:read(format) end
+
+---Returns what has come, waiting only if that is nothing. Returns nil at the end.
+---@async
+---@param most? integer
+---@return string? data
+---@return string? message
+---@return string? code
+function Stream:read_some(most) end
+
+---Fails with "EOF" if the stream ends first.
+---@async
+---@param count integer
+---@return string? data
+---@return string? message
+---@return string? code
+function Stream:read_exactly(count) end
+
+---Consumes and omits the separator. Fails with "EOF" if the stream ends first.
+---@async
+---@param separator string
+---@return string? data
+---@return string? message
+---@return string? code
+function Stream:read_until(separator) end
+
+---The iterator raises on a failure.
+---@param format? "l"|"L"|integer
+---@return async fun(): string?
+function Stream:lines(format) end
+
+---Iterates over `read_some`, and raises on a failure.
+---@return async fun(): string?
+function Stream:chunks() end
+
+---A read that needs more than this fails with "EMSGSIZE".
+---@param bytes number `math.huge` for no limit.
+---@return moonloop.Stream self
+function Stream:set_limit(bytes) end
+
+---Takes all of the pieces or none, first waiting if too much is unsent.
+---@async
+---@param ... string|number
+---@return moonloop.Stream? self
+---@return string? message
+---@return string? code
+function Stream:write(...) end
+
+---Waits until the system has everything written so far.
+---@async
+---@return moonloop.Stream? self
+---@return string? message
+---@return string? code
+function Stream:flush() end
+
+---Flushes, and tells the peer that no more will come. Reading goes on.
+---@async
+---@return moonloop.Stream? self
+---@return string? message
+---@return string? code
+function Stream:shutdown() end
+
+---Sends what is left, and closes. Where it cannot wait, sending goes on in the background.
+---@param patience? number Seconds without progress after which it gives up; 30 by default.
+---@return true? closed
+---@return string? message
+---@return string? code
+function Stream:close(patience) end
+
+---Closes at once, and drops what is unsent. A TCP peer sees a reset.
+---@return true
+function Stream:abort() end
+
+---Moves in a file, as `file:seek` does.
+---@async
+---@param whence? "set"|"cur"|"end"
+---@param offset? integer
+---@return integer? position
+---@return string? message
+---@return string? code
+function Stream:seek(whence, offset) end
+
+---@return moonloop.Address? address
+---@return string? message
+---@return string? code
+function Stream:address() end
+
+---@return moonloop.Address? address
+---@return string? message
+---@return string? code
+function Stream:peer_address() end
+
+---@return boolean
+function Stream:is_terminal() end

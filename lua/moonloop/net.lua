@@ -1,0 +1,266 @@
+-- TCP, Unix sockets, UDP and names.
+local core = require "moonloop.core"
+local errors = require "moonloop.internal.errors"
+local ml = require "moonloop"
+local options = require "moonloop.internal.options"
+
+local net = {}
+
+-- How long an attempt has to itself before the next address is tried too (RFC 8305).
+local SECONDS_BETWEEN_ATTEMPTS = 0.25
+local SECONDS_AFTER_FULL_BACKLOG = 0.01
+local DEFAULT_KEEPALIVE_SECONDS = 60
+-- The system lowers it to its own limit.
+local DEFAULT_BACKLOG = 65535
+
+local BOOLEAN = options.of_type("boolean")
+local PORT = options.whole_number(0, 65535)
+local BACKLOG = options.whole_number(1, 0x7fffffff)
+local IDLE_SECONDS = options.whole_number(1, 32767)
+local KEEPALIVE = {
+  expected = "boolean, or seconds as a " .. IDLE_SECONDS.expected,
+  accepts = function(value)
+    return BOOLEAN.accepts(value) or IDLE_SECONDS.accepts(value)
+  end,
+}
+
+local RULES = {
+  connect = { nodelay = BOOLEAN, keepalive = KEEPALIVE },
+  listen = { nodelay = BOOLEAN, keepalive = KEEPALIVE, backlog = BACKLOG, reuse_port = BOOLEAN },
+  listen_unix = { backlog = BACKLOG },
+  udp = { reuse_port = BOOLEAN, broadcast = BOOLEAN },
+}
+
+---@class moonloop.ConnectOptions
+---@field nodelay? boolean Send small writes at once. On by default.
+---@field keepalive? boolean|integer Probe a silent peer, after this many seconds (true: 60).
+
+---@class moonloop.ListenOptions: moonloop.ConnectOptions
+---@field backlog? integer
+---@field reuse_port? boolean Share the port with other sockets that set this.
+
+---@param name string
+---@param given table?
+---@return table
+local function check_options(name, given)
+  local checked = options.check(name, given, RULES[name])
+  if checked.keepalive == true then checked.keepalive = DEFAULT_KEEPALIVE_SECONDS end
+  checked.keepalive = math.tointeger(checked.keepalive or 0)
+  checked.backlog = math.tointeger(checked.backlog or DEFAULT_BACKLOG)
+  checked.nodelay = checked.nodelay ~= false
+  return checked
+end
+
+---@param name string
+---@param host any
+---@param port any
+local function check_host_and_port(name, host, port)
+  errors.expect_text(name, host)
+  errors.expect(PORT.accepts(port), name, "port as a " .. PORT.expected, port)
+end
+
+---The numeric addresses of a name, in the order that the system prefers.
+---@async
+---@param name string
+---@return string[]? addresses
+---@return string? message
+---@return string? code
+function net.resolve(name)
+  errors.expect_text("resolve", name)
+  if core.is_address(name) then return { name } end
+  local found, message, code = core.look_up(name)
+  if not found then return nil, message, code end
+  local unique, seen = {}, {}
+  for _, address in ipairs(found) do
+    if not seen[address] then unique[#unique + 1] = address end
+    seen[address] = true
+  end
+  return unique
+end
+
+---@param address string
+---@return boolean
+local function is_ipv6(address)
+  return address:find(":", 1, true) ~= nil
+end
+
+---Takes from the two families in turn, so that one broken family costs one delay.
+---@param addresses string[]
+---@param ipv6_first boolean
+---@return string[]
+local function interleave(addresses, ipv6_first)
+  local first, second, mixed = {}, {}, {}
+  for _, address in ipairs(addresses) do
+    table.insert(is_ipv6(address) == ipv6_first and first or second, address)
+  end
+  for i = 1, #addresses do
+    mixed[#mixed + 1] = first[i]
+    mixed[#mixed + 1] = second[i]
+  end
+  return mixed
+end
+
+---Overlapping attempts. The first to connect cancels the others before any of them can.
+---@async
+---@param addresses string[]
+---@param port integer
+---@param checked table
+---@return moonloop.Stream? stream
+---@return string? message
+---@return string? code
+local function connect_to_any(addresses, port, checked)
+  local winner, messages, codes = nil, {}, {}
+  ml.task_group(function(group)
+    for i, address in ipairs(addresses) do
+      local attempt = group:create_task(function()
+        local stream
+        stream, messages[i], codes[i] = core.connect(address, port, checked)
+        if not stream then return end
+        winner = stream
+        core.decide(group)
+      end)
+      ml.try_timeout(SECONDS_BETWEEN_ATTEMPTS, attempt.await, attempt)
+    end
+  end)
+  if winner then return winner end
+  -- A refusal comes from the host; the other codes often only mean that a family is not set up.
+  local code = codes[1]
+  for _, other in ipairs(codes) do
+    if other == "ECONNREFUSED" then code = other end
+  end
+  return nil, table.concat(messages, "; "), code
+end
+
+---@async
+---@param host string A name or a numeric address.
+---@param port integer
+---@param given? moonloop.ConnectOptions
+---@return moonloop.Stream? stream
+---@return string? message
+---@return string? code
+function net.connect(host, port, given)
+  check_host_and_port("connect", host, port)
+  local checked = check_options("connect", given)
+  if core.is_address(host) then return core.connect(host, port, checked) end
+  local addresses, message, code = net.resolve(host)
+  if not addresses then return nil, message, code end
+  local stream
+  stream, message, code =
+    connect_to_any(interleave(addresses, is_ipv6(addresses[1])), port, checked)
+  if stream then return stream end
+  return nil, host .. ": " .. message, code
+end
+
+---@async
+---@param path string
+---@return moonloop.Stream? stream
+---@return string? message
+---@return string? code
+function net.connect_unix(path)
+  errors.expect_text("connect_unix", path)
+  while true do
+    local stream, message, code = core.connect(path, nil, {})
+    if stream then return stream end
+    if code ~= "EAGAIN" then return nil, message, code end
+    ml.sleep(SECONDS_AFTER_FULL_BACKLOG) -- no event tells when there is room
+  end
+end
+
+local UNUSABLE_ADDRESS = { EADDRNOTAVAIL = true, EAFNOSUPPORT = true }
+
+---Binds to the first of the host's addresses that this machine has, trying IPv4 first.
+---@async
+---@generic T
+---@param bind fun(address: string, port: integer, checked: table): T?, string?, string?
+---@param host string
+---@param port integer
+---@param checked table
+---@return T? socket
+---@return string? message
+---@return string? code
+local function bind_to_any(bind, host, port, checked)
+  local addresses, message, code = { "::", "0.0.0.0" }, nil, nil
+  if host ~= "*" then
+    local found
+    found, message, code = net.resolve(host)
+    addresses = interleave(found or {}, false)
+  end
+  for _, address in ipairs(addresses) do
+    local socket
+    socket, message, code = bind(address, port, checked)
+    if socket then return socket end
+    if not UNUSABLE_ADDRESS[code] then break end
+  end
+  return nil, message, code
+end
+
+---Waits only to look up a name.
+---@async
+---@param host string A name, a numeric address, or "*" for every address of this machine.
+---@param port integer 0 picks a free one.
+---@param given? moonloop.ListenOptions
+---@return moonloop.Listener? listener
+---@return string? message
+---@return string? code
+function net.listen(host, port, given)
+  check_host_and_port("listen", host, port)
+  return bind_to_any(core.listen, host, port, check_options("listen", given))
+end
+
+---Replaces a socket file that nobody listens on. Closing the listener removes the file.
+---@param path string
+---@param given? {backlog: integer?}
+---@return moonloop.Listener? listener
+---@return string? message
+---@return string? code
+function net.listen_unix(path, given)
+  errors.expect_text("listen_unix", path)
+  return core.listen(path, nil, check_options("listen_unix", given))
+end
+
+---A UDP socket bound to the address. Waits only to look up a name.
+---@async
+---@param host string As for `listen`.
+---@param port integer
+---@param given? {reuse_port: boolean?, broadcast: boolean?}
+---@return moonloop.UdpSocket? socket
+---@return string? message
+---@return string? code
+function net.udp(host, port, given)
+  check_host_and_port("udp", host, port)
+  return bind_to_any(core.udp, host, port, check_options("udp", given))
+end
+
+---@class moonloop.UdpSocket
+local UdpSocket = core.udp_methods
+
+---Sends one datagram. A name is looked up on every call.
+---@async
+---@param data string
+---@param host string
+---@param port integer
+---@return true? sent
+---@return string? message
+---@return string? code
+function UdpSocket:send(data, host, port)
+  errors.expect(type(data) == "string", "send", "string", data)
+  check_host_and_port("send", host, port)
+  if core.is_address(host) then return core.send_datagram(self, data, host, port) end
+  local own, message, code = self:address()
+  local addresses
+  if own then
+    addresses, message, code = net.resolve(host)
+  end
+  if not (own and addresses) then return nil, message, code end
+  local ipv6_first = is_ipv6(own.host) and own.host ~= "::"
+  return core.send_datagram(self, data, interleave(addresses, ipv6_first)[1], port)
+end
+
+---@class moonloop.Listener
+local Listener = core.listener_methods
+
+---Runs `handler(stream)` for each client in a supervised task, and closes the stream after it.
+---Returns once the listener is closed and its clients have finished.
+Listener.serve = require "moonloop.internal.serve"
+
+return net

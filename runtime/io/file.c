@@ -1,0 +1,213 @@
+/* The transport for what cannot be polled: one block at a time goes through libuv's thread pool. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "io/status.h"
+#include "io/stream.h"
+
+enum { FIRST_BLOCK = 16 << 10, LARGEST_BLOCK = 512 << 10 };
+
+typedef enum { IDLE, READING, HAS_READ, WRITING, HAS_WRITTEN } file_phase;
+
+typedef struct file {
+  uv_fs_t request;
+  ml_stream *stream;
+  ml_buffer block; /* what was read and not yet taken, or what is being written */
+  ssize_t result;
+  size_t read_size;
+  off_t read_ahead; /* how far the system's position is past the program's, for bytes dropped */
+  int fd;           /* kept here once the stream has closed under a request, */
+  ml_buffer left;   /* with its output */
+  file_phase phase;
+  bool drops_read; /* a write has overtaken the read in flight */
+} file;
+
+static bool is_busy(const file *file) { return file->phase == READING || file->phase == WRITING; }
+
+static file *get_file(ml_stream *stream) {
+  if (stream->transport_data) return stream->transport_data;
+  file *file = ml_allocate(ml_stream_loop(stream), sizeof *file);
+  if (file) *file = (struct file){.stream = stream, .read_size = FIRST_BLOCK, .fd = -1};
+  return stream->transport_data = file;
+}
+
+/* Forgets the bytes that were read ahead, noting how many. */
+static void drop_input(ml_stream *stream) {
+  file *file = stream->transport_data;
+  if (!file) return;
+  ml_loop *loop = ml_stream_loop(stream);
+  file->read_ahead += (off_t)stream->input.length;
+  ml_buffer_clear(loop, &stream->input);
+  stream->scanned = 0;
+  file->drops_read = file->phase == READING;
+  if (file->phase != HAS_READ) return;
+  file->read_ahead += (off_t)file->block.length;
+  ml_buffer_clear(loop, &file->block);
+  file->phase = IDLE;
+}
+
+static void rewind_read_ahead(file *file, int fd) {
+  if (file->read_ahead > 0) lseek(fd, -file->read_ahead, SEEK_CUR);
+  file->read_ahead = 0;
+}
+
+/* Ends the file's life. If the Lua state is closing, what is left is written here and now. */
+static void finish(ml_stream *stream, file *file, int fd, ml_buffer *left) {
+  ml_loop *loop = ml_stream_loop(stream);
+  if (file && left->length > 0) rewind_read_ahead(file, fd);
+  for (ssize_t count; left->length > 0; ml_buffer_consume(loop, left, (size_t)count))
+    if ((count = write(fd, ml_buffer_bytes(left), left->length)) <= 0) break;
+  ml_buffer_clear(loop, left);
+  /* Network file systems tell of a full disk only now. */
+  if (close(fd) < 0 && errno != EINTR && stream->sent > 0 && stream->pollable.fd == fd)
+    ml_stream_fail_writes(stream, -errno);
+  if (!file) return;
+  ml_buffer_clear(loop, &file->block);
+  ml_free(loop, file, sizeof *file);
+  stream->transport_data = NULL;
+}
+
+static void on_done(uv_fs_t *request) {
+  file *file = request->data;
+  ml_stream *stream = file->stream;
+  ml_loop *loop = ml_stream_loop(stream);
+  file->result = request->result;
+  uv_fs_req_cleanup(request);
+  loop->outstanding--;
+  size_t count = file->result > 0 ? (size_t)file->result : 0;
+  if (file->phase == READING) {
+    file->block.length = count;
+    file->phase = HAS_READ;
+    if (file->drops_read) drop_input(stream);
+  } else {
+    ml_buffer_clear(loop, &file->block);
+    file->phase = HAS_WRITTEN;
+  }
+  if (file->fd >= 0) {
+    if (file->phase == HAS_WRITTEN) ml_buffer_consume(loop, &file->left, count);
+    finish(stream, file, file->fd, &file->left);
+  } else {
+    ml_line_wake_one(&stream->pollable.readers);
+    ml_line_wake_all(&stream->flushers);
+    if (stream->is_stalled) ml_stream_send(stream);
+  }
+  ml_handle_drop(&stream->pollable.handle);
+}
+
+/* The block has room for `size` bytes. Returns UV_EAGAIN. */
+static ssize_t start(file *file, file_phase phase, size_t size) {
+  ml_stream *stream = file->stream;
+  ml_loop *loop = ml_stream_loop(stream);
+  int fd = stream->pollable.fd;
+  rewind_read_ahead(file, fd);
+  uv_buf_t buffer = uv_buf_init(ml_buffer_bytes(&file->block), (unsigned)size);
+  file->request.data = file;
+  int status = phase == READING
+                   ? uv_fs_read(&loop->uv, &file->request, fd, &buffer, 1, -1, on_done)
+                   : uv_fs_write(&loop->uv, &file->request, fd, &buffer, 1, -1, on_done);
+  if (status < 0) return status;
+  file->phase = phase;
+  file->drops_read = false;
+  loop->outstanding++;
+  ml_handle_hold(&stream->pollable.handle);
+  return UV_EAGAIN;
+}
+
+static ssize_t receive(ml_stream *stream, char *bytes, size_t size) {
+  ml_loop *loop = ml_stream_loop(stream);
+  file *file = get_file(stream);
+  if (!file) return UV_ENOMEM;
+  if (is_busy(file) || stream->output.length > 0) return UV_EAGAIN;
+  if (file->phase != HAS_READ) {
+    if (!ml_buffer_reserve(loop, &file->block, file->read_size)) return UV_ENOMEM;
+    return start(file, READING, file->read_size);
+  }
+  if ((size_t)file->result == file->read_size && file->read_size < LARGEST_BLOCK)
+    file->read_size *= 2;
+  if (size > file->block.length) size = file->block.length;
+  if (size > 0) memcpy(bytes, ml_buffer_bytes(&file->block), size);
+  ml_buffer_consume(loop, &file->block, size);
+  if (file->block.length == 0) file->phase = IDLE;
+  return size > 0 ? (ssize_t)size : file->result;
+}
+
+static ssize_t send_block(ml_stream *stream, const char *bytes, size_t size) {
+  file *file = get_file(stream);
+  if (!file) return UV_ENOMEM;
+  if (is_busy(file)) return UV_EAGAIN;
+  if (file->phase == HAS_WRITTEN) {
+    file->phase = IDLE;
+    return file->result;
+  }
+  if (size > LARGEST_BLOCK) size = LARGEST_BLOCK;
+  /* A copy, because the stream's buffer can move while the request runs. */
+  if (!ml_buffer_reserve(ml_stream_loop(stream), &file->block, size)) return UV_ENOMEM;
+  ml_buffer_append(&file->block, bytes, size);
+  return start(file, WRITING, size);
+}
+
+static void release(ml_stream *stream) {
+  file *file = stream->transport_data;
+  ml_buffer left = stream->output;
+  stream->output = (ml_buffer){0};
+  if (file && is_busy(file)) {
+    file->fd = stream->pollable.fd;
+    file->left = left;
+  } else {
+    finish(stream, file, stream->pollable.fd, &left);
+  }
+  stream->pollable.fd = -1;
+}
+
+const ml_transport ml_file_transport = {
+    .receive = receive, .send = send_block, .before_write = drop_input, .release = release};
+
+/* ---- seek. While it waits, its stack is the stream, then `whence` and the offset. ---- */
+
+enum { STREAM = 1, WHENCE, OFFSET };
+
+static int resume_seek(lua_State *L, ml_loop *loop, ml_task *task);
+
+static const ml_wait_kind seek_wait = {
+    .what = "a file", .resume = resume_seek, .undo = ml_line_undo};
+
+static int seek_when_idle(lua_State *L, ml_task *task, ml_stream *stream) {
+  file *file = stream->transport_data;
+  if (stream->write_error) return ml_stream_tell_write_error(L, stream);
+  if (stream->output.length > 0 || (file && is_busy(file)))
+    return ml_line_join(L, task, &stream->flushers, &seek_wait, STREAM);
+  int fd = stream->pollable.fd, whence = (int)lua_tointeger(L, WHENCE);
+  if (lseek(fd, 0, SEEK_CUR) < 0) return ml_push_status(L, stream->label, -errno);
+  drop_input(stream);
+  if (file) {
+    rewind_read_ahead(file, fd);
+    file->read_size = FIRST_BLOCK;
+  }
+  off_t position = lseek(fd, (off_t)lua_tointeger(L, OFFSET), whence);
+  if (position < 0) return ml_push_status(L, stream->label, -errno);
+  lua_pushinteger(L, (lua_Integer)position);
+  return 1;
+}
+
+static int resume_seek(lua_State *L, ml_loop *loop, ml_task *task) {
+  (void)loop;
+  ml_stream *stream = ml_line_arrive(task);
+  if (stream->is_closed) return ml_push_status(L, stream->label, UV_ECANCELED);
+  return seek_when_idle(L, task, stream);
+}
+
+int ml_file_seek(lua_State *L) {
+  static const char *const names[] = {"set", "cur", "end", NULL};
+  static const int origins[] = {SEEK_SET, SEEK_CUR, SEEK_END};
+  ml_stream *stream = ml_check_stream(L, STREAM);
+  int whence = origins[luaL_checkoption(L, WHENCE, "cur", names)];
+  lua_Integer offset = luaL_optinteger(L, OFFSET, 0);
+  ml_loop *loop = ml_stream_loop(stream);
+  ml_task *task = ml_wait_check(L, loop);
+  if (stream->is_closed) return ml_push_status(L, stream->label, UV_EBADF);
+  if (stream->transport != &ml_file_transport) return ml_push_status(L, stream->label, UV_ESPIPE);
+  lua_settop(L, STREAM);
+  lua_pushinteger(L, whence);
+  lua_pushinteger(L, offset);
+  return ml_wait_if_needed(L, loop, task, seek_when_idle(L, task, stream));
+}

@@ -1,0 +1,147 @@
+/* Listening sockets. A connection stays in the system's backlog until a task takes it. */
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "io/io.h"
+#include "io/socket.h"
+#include "io/status.h"
+#include "io/stream.h"
+
+typedef struct {
+  ml_pollable pollable;
+  ml_socket_options options;
+  int accepted; /* a descriptor that has no stream yet, or -1 */
+  ml_address peer;
+  bool is_local;
+  dev_t device; /* of the socket's file, so that closing removes no other */
+  ino_t inode;
+  char label[sizeof(struct sockaddr_un)];
+} listener;
+
+static void on_close(ml_handle *handle) {
+  listener *self = (listener *)handle;
+  struct stat info;
+  if (self->inode && lstat(self->label, &info) == 0 && info.st_dev == self->device &&
+      info.st_ino == self->inode)
+    unlink(self->label);
+  if (self->accepted >= 0) close(self->accepted);
+  self->accepted = -1;
+  ml_pollable_on_close(handle);
+}
+
+static const ml_type listener_type = {"Listener", sizeof(ml_box)};
+static const ml_handle_kind listener_kind = {
+    .type = &listener_type, .size = sizeof(listener), .on_close = on_close};
+
+/* Whether the path is a socket that nobody listens on, as a killed server leaves behind. */
+static bool is_stale(const ml_endpoint *endpoint) {
+  struct stat info;
+  if (lstat(endpoint->label, &info) < 0 || !S_ISSOCK(info.st_mode)) return false;
+  int fd = ml_socket(endpoint, SOCK_STREAM);
+  if (fd < 0) return false;
+  bool refused =
+      connect(fd, &endpoint->address.internet.any, endpoint->size) < 0 && errno == ECONNREFUSED;
+  close(fd);
+  return refused;
+}
+
+static int start_listening(listener *self, const ml_endpoint *endpoint) {
+  int fd = ml_bound_socket(endpoint, SOCK_STREAM, &self->options);
+  if (fd == UV_EADDRINUSE && self->is_local && is_stale(endpoint) && unlink(endpoint->label) == 0)
+    fd = ml_bound_socket(endpoint, SOCK_STREAM, &self->options);
+  if (fd < 0) return fd;
+  (void)snprintf(self->label, sizeof self->label, "%s", endpoint->label);
+  struct stat info;
+  if (self->is_local && lstat(self->label, &info) == 0) {
+    self->device = info.st_dev;
+    self->inode = info.st_ino;
+  }
+  int status = ml_pollable_open(&self->pollable, fd, false);
+  if (status < 0) return status;
+  return listen(fd, self->options.backlog) < 0 ? -errno : 0;
+}
+
+/* listen(host, port, options) or listen(path, nil, options) */
+static int new_listener(lua_State *L) {
+  ml_endpoint endpoint;
+  ml_socket_options options;
+  ml_check_endpoint(L, &endpoint, &options);
+  listener *self = ml_pollable_new(L, ml_loop_of(L), &listener_kind, 0);
+  self->accepted = -1;
+  self->options = options;
+  self->is_local = endpoint.address.local.sun_family == AF_UNIX;
+  int status = start_listening(self, &endpoint);
+  if (status == 0) return 1;
+  ml_handle_close(&self->pollable.handle);
+  return ml_push_status(L, endpoint.label, status);
+}
+
+/* Pushes a stream for the accepted descriptor. If memory runs out, the next accept gets that. */
+static int push_accepted(lua_State *L, listener *self) {
+  char text[ML_ADDRESS_TEXT_SIZE];
+  if (!self->is_local) ml_address_text(&self->peer, text);
+  ml_stream *stream =
+      ml_stream_new(L, self->pollable.handle.loop, self->is_local ? self->label : text);
+  int fd = self->accepted;
+  self->accepted = -1;
+  int status = fd < 0 ? UV_ECANCELED : ml_stream_open_socket(stream, fd);
+  if (status < 0) {
+    ml_handle_close(&stream->pollable.handle);
+    return ml_push_status(L, self->label, status);
+  }
+  if (!self->is_local) {
+    stream->peer = self->peer;
+    ml_configure_tcp(fd, &self->options);
+  }
+  return 1;
+}
+
+static int resume_accept(lua_State *L, ml_loop *loop, ml_task *task);
+
+static const ml_wait_kind accept_wait = {
+    .what = "a client", .resume = resume_accept, .undo = ml_line_undo};
+
+/* Returns what a wait's `resume` does. */
+static int try_accept(lua_State *L, ml_task *task, listener *self, int closed_status) {
+  ml_pollable *pollable = &self->pollable;
+  if (!ml_handle_is_open(&pollable->handle)) return ml_push_status(L, self->label, closed_status);
+  while (self->accepted < 0) {
+    socklen_t size = sizeof self->peer;
+    self->accepted = accept4(pollable->fd, &self->peer.any, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (self->accepted >= 0 || errno == EINTR || errno == ECONNABORTED || errno == EPROTO) continue;
+    if (errno != EAGAIN) return ml_push_status(L, self->label, -errno);
+    return ml_pollable_await_readable(L, task, pollable, &accept_wait, 1);
+  }
+  return push_accepted(L, self);
+}
+
+static int resume_accept(lua_State *L, ml_loop *loop, ml_task *task) {
+  (void)loop;
+  return try_accept(L, task, ml_line_arrive(task), UV_ECANCELED);
+}
+
+static int listener_accept(lua_State *L) {
+  listener *self = ml_check_handle(L, 1, &listener_type);
+  ml_loop *loop = self->pollable.handle.loop;
+  ml_task *task = ml_wait_check(L, loop);
+  int results = ml_pollable_must_give_way(&self->pollable, ML_SYSTEM_CALL_STREAK)
+                    ? ml_line_give_way(L, task, &self->pollable.readers, &accept_wait, 1)
+                    : try_accept(L, task, self, UV_EBADF);
+  return ml_wait_if_needed(L, loop, task, results);
+}
+
+static int listener_address(lua_State *L) {
+  const listener *self = ml_check_handle(L, 1, &listener_type);
+  return ml_push_socket_address(L, self->pollable.fd, false, self->label);
+}
+
+void ml_open_listener(lua_State *L) {
+  static const luaL_Reg methods[] = {
+      {"accept", listener_accept}, {"address", listener_address}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"listen", new_listener}, {NULL, NULL}};
+  ml_define_handle_type(L, &listener_type, methods, NULL);
+  ml_add_functions(L, functions);
+  ml_push_methods(L, &listener_type);
+  lua_setfield(L, -2, "listener_methods");
+}

@@ -1,0 +1,65 @@
+/* A handle for a descriptor that libuv polls, and that tasks read and write themselves. Nothing is
+ * taken from the system until a task resumes, so a cancellation loses nothing and an idle
+ * connection needs no buffer. libuv's own streams would also raise SIGPIPE, drop connections when
+ * descriptors run out, and make inherited descriptors non-blocking. */
+#ifndef ML_POLLABLE_H
+#define ML_POLLABLE_H
+
+#include "io/line.h"
+
+typedef struct ml_pollable ml_pollable;
+
+/* Runs in libuv's callback, so it must not touch Lua. */
+typedef void ml_on_ready(ml_pollable *pollable);
+
+struct ml_pollable {
+  ml_handle handle;
+  uv_poll_t poll; /* unused if the descriptor is always ready */
+  ml_line readers;
+  ml_on_ready *on_readable, *on_writable;
+  int fd;
+  uint16_t streak; /* work done without letting other tasks run */
+  uint8_t armed;
+  bool wants_writable;
+  bool drained; /* a read would find nothing, until the poll says otherwise */
+};
+
+/* Pushes the box of a NEW pollable, as ml_handle_new does. */
+void *ml_pollable_new(lua_State *L, ml_loop *loop, const ml_handle_kind *kind, int user_values);
+
+/* Takes over `fd`, even on failure, and opens the handle. UV_EPERM means that the descriptor is
+ * always ready; the handle is then still NEW. `is_shared` leaves the descriptor's flags as they
+ * were; otherwise it becomes non-blocking. */
+int ml_pollable_open(ml_pollable *pollable, int fd, bool is_shared);
+
+/* The handle kind's `on_close`, or part of it: wakes the readers and closes the descriptor. */
+void ml_pollable_on_close(ml_handle *handle);
+
+/* Joins the readers, until the descriptor is readable. Returns ML_WAIT_AGAIN. */
+int ml_pollable_await_readable(lua_State *L, ml_task *task, ml_pollable *pollable,
+                               const ml_wait_kind *kind, int index);
+
+/* Has `callback` called whenever the descriptor is readable, until it is set to NULL. */
+void ml_pollable_on_readable(ml_pollable *pollable, ml_on_ready *callback);
+
+/* Has `on_writable` called once. */
+void ml_pollable_want_writable(ml_pollable *pollable);
+
+/* Work that completes at once costs streak. At the limit the task gives way for a turn, so that a
+ * busy peer cannot starve timers. */
+enum { ML_STREAK_LIMIT = 2048, ML_SYSTEM_CALL_STREAK = 32 };
+
+static inline bool ml_pollable_must_give_way(ml_pollable *pollable, int cost) {
+  if (ML_USUALLY(pollable->streak < ML_STREAK_LIMIT)) {
+    pollable->streak += cost;
+    return false;
+  }
+  pollable->streak = 0;
+  return true;
+}
+
+/* Joins the line, and has its first task woken for the next turn. Returns ML_WAIT_AGAIN. */
+int ml_line_give_way(lua_State *L, ml_task *task, ml_line *line, const ml_wait_kind *kind,
+                     int index);
+
+#endif

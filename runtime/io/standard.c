@@ -1,0 +1,111 @@
+/* The standard streams. Their descriptors are shared with the shell, so they stay blocking, and
+ * each call is made only when a poll says that it will not wait. Output goes through C's own
+ * `stdout` and `stderr`, which keeps its order with print and io.write; so, as with those, a reader
+ * that goes away ends the process quietly by SIGPIPE. */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "io/io.h"
+#include "io/status.h"
+#include "io/stream.h"
+
+static bool is_ready(const ml_stream *stream, short events) {
+  struct pollfd query = {.fd = stream->pollable.fd, .events = events};
+  return !stream->pollable.handle.uv || poll(&query, 1, 0) > 0;
+}
+
+static ssize_t receive(ml_stream *stream, char *bytes, size_t size) {
+  if (!is_ready(stream, POLLIN)) return UV_EAGAIN;
+  ssize_t count = read(stream->pollable.fd, bytes, size);
+  if (count >= 0) return count;
+  return errno == EINTR ? UV_EAGAIN : -errno;
+}
+
+static int await_writable(ml_stream *stream) {
+  if (is_ready(stream, POLLOUT)) return 0;
+  ml_pollable_want_writable(&stream->pollable);
+  return UV_EAGAIN;
+}
+
+static int push(ml_stream *stream) {
+  FILE *file = stream->transport_data;
+  if (await_writable(stream) < 0) return UV_EAGAIN;
+  stream->transport_holds = false;
+  stream->staged = 0;
+  errno = EIO; /* for a failure that print met when it flushed these bytes */
+  return fflush(file) == 0 && !ferror(file) ? 0 : -errno;
+}
+
+static ssize_t stage(ml_stream *stream, const char *bytes, size_t size) {
+  if (fwrite(bytes, 1, size, stream->transport_data) < size) return -errno;
+  stream->transport_holds = true;
+  return (ssize_t)size;
+}
+
+/* A pipe that polls as writable takes PIPE_BUF bytes, so C's buffer is never given more. */
+static ssize_t send_buffered(ml_stream *stream, const char *bytes, size_t size) {
+  if (!stream->pollable.handle.uv) return stage(stream, bytes, size);
+  if (size > PIPE_BUF - 1) size = PIPE_BUF - 1;
+  if (stream->staged + size >= PIPE_BUF) {
+    int status = push(stream);
+    if (status < 0) return status;
+  }
+  stream->staged += (uint16_t)size;
+  return stage(stream, bytes, size);
+}
+
+/* For stderr and terminals, which C writes to at once. */
+static ssize_t send_unbuffered(ml_stream *stream, const char *bytes, size_t size) {
+  if (await_writable(stream) < 0) return UV_EAGAIN;
+  return stage(stream, bytes, size < PIPE_BUF ? size : PIPE_BUF);
+}
+
+static const ml_transport input_transport = {.receive = receive};
+static const ml_transport buffered_transport = {
+    .send = send_buffered, .push = push, .writes_through = true};
+static const ml_transport unbuffered_transport = {
+    .send = send_unbuffered, .push = push, .writes_through = true};
+
+static int open_standard(ml_stream *stream, int number) {
+  int fd = fcntl(number, F_DUPFD_CLOEXEC, 3);
+  if (fd < 0) return -errno;
+  int status = ml_pollable_open(&stream->pollable, fd, true);
+  if (status == UV_EPERM) ml_handle_opened(&stream->pollable.handle, NULL);
+  if (status < 0 && status != UV_EPERM) return status;
+  stream->limit = SIZE_MAX;
+  if (number == STDIN_FILENO) {
+    ml_stream_set_transport(stream, status == 0 ? &input_transport : &ml_file_transport, ML_READS);
+    return 0;
+  }
+  bool is_buffered = number == STDOUT_FILENO && !isatty(fd);
+  ml_stream_set_transport(stream, is_buffered ? &buffered_transport : &unbuffered_transport,
+                          ML_WRITES);
+  stream->transport_data = number == STDOUT_FILENO ? stdout : stderr;
+  return 0;
+}
+
+/* standard_stream(number) */
+static int standard_stream(lua_State *L) {
+  static const char *const names[] = {"stdin", "stdout", "stderr"};
+  int number = (int)ml_check_integer(L, 1, 0, 2);
+  ml_stream *stream = ml_stream_new(L, ml_loop_of(L), names[number]);
+  int status = open_standard(stream, number);
+  if (status == 0) return 1;
+  ml_handle_close(&stream->pollable.handle);
+  return ml_push_status(L, names[number], status);
+}
+
+static int stream_is_terminal(lua_State *L) {
+  lua_pushboolean(L, isatty(ml_check_stream(L, 1)->pollable.fd));
+  return 1;
+}
+
+void ml_open_standard(lua_State *L) {
+  static const luaL_Reg methods[] = {{"is_terminal", stream_is_terminal}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"standard_stream", standard_stream}, {NULL, NULL}};
+  ml_add_methods(L, &ml_stream_type, methods);
+  ml_add_functions(L, functions);
+}

@@ -1,0 +1,19 @@
+/* Failures of the outside world. A status is a negative libuv error code. */
+#ifndef ML_STATUS_H
+#define ML_STATUS_H
+
+#include <lua.h>
+#include <stddef.h>
+
+/* Writes "subject: reason (CODE)", cut to fit. */
+void ml_describe_status(char *text, size_t size, const char *subject, int status);
+
+enum { ML_MESSAGE_SIZE = 4352 }; /* the longest path, and a reason */
+
+/* Pushes nil, that message and the code, and returns 3. May raise a memory error. */
+int ml_push_status(lua_State *L, const char *subject, int status);
+
+/* Returns a string that goes to the system. Raises if it has a NUL, which would cut it short. */
+const char *ml_check_text(lua_State *L, int index);
+
+#endif

@@ -1,0 +1,244 @@
+/* Writing. A write is copied whole into the buffer, which is sent when the task stops. */
+#include "core/turn.h"
+#include "io/status.h"
+#include "io/stream.h"
+
+enum { HIGH_WATER = 64 << 10, FIRST_BLOCK = 4 << 10 };
+
+/* ---- Sending. ---- */
+
+void ml_stream_set_stalled(ml_stream *stream, bool is_stalled) {
+  ml_handle *handle = &stream->pollable.handle;
+  if (is_stalled != stream->is_stalled) {
+    stream->is_stalled = is_stalled;
+    if (is_stalled) {
+      handle->loop->outstanding++;
+      ml_handle_want(handle);
+    } else {
+      handle->loop->outstanding--;
+      ml_handle_unwant(handle);
+    }
+  }
+  bool is_unsent = is_stalled || stream->is_lingering;
+  handle->loop->unsent += (size_t)is_unsent - stream->is_unsent;
+  stream->is_unsent = is_unsent;
+}
+
+void ml_stream_fail_writes(ml_stream *stream, int status) {
+  if (stream->write_error) return;
+  stream->write_error = status;
+  stream->transport_holds = false;
+  ml_buffer_clear(ml_stream_loop(stream), &stream->output);
+  ml_untold_note(stream);
+}
+
+/* Gives the transport what it will take. Returns 0 or UV_EAGAIN. */
+static int hand_over(ml_stream *stream) {
+  ml_buffer *output = &stream->output;
+  while (output->length > 0) {
+    ssize_t count = stream->transport->send(stream, ml_buffer_bytes(output), output->length);
+    if (count == UV_EAGAIN) return UV_EAGAIN;
+    if (count < 0) {
+      ml_stream_fail_writes(stream, (int)count);
+      break;
+    }
+    stream->sent += (uint64_t)count;
+    ml_buffer_consume(ml_stream_loop(stream), output, (size_t)count);
+  }
+  return 0;
+}
+
+static int push_transport(ml_stream *stream) {
+  int status = stream->transport->push(stream);
+  if (status < 0 && status != UV_EAGAIN) ml_stream_fail_writes(stream, status);
+  return status;
+}
+
+static void send_end(ml_stream *stream) {
+  stream->sent_end = true;
+  if (stream->transport->is_socket)
+    shutdown(stream->pollable.fd, SHUT_WR);
+  else if (!stream->reads) /* a pipe ends only by closing */
+    ml_handle_close(&stream->pollable.handle);
+}
+
+void ml_stream_send(ml_stream *stream) {
+  ml_unlink(&stream->send_soon.entry.link);
+  int status = hand_over(stream);
+  if (status == 0 && stream->transport_holds) status = push_transport(stream);
+  ml_stream_set_stalled(stream, status == UV_EAGAIN);
+  if (stream->output.length < HIGH_WATER) ml_line_wake_one(&stream->writers);
+  ml_line_wake_all(&stream->flushers);
+  if (stream->is_stalled)
+    ml_stream_watch_progress(stream);
+  else if (stream->is_closed)
+    ml_stream_finish_closing(stream);
+  else if (stream->is_shut && !stream->sent_end)
+    send_end(stream);
+}
+
+void ml_run_send_soon(lua_State *L, ml_loop *loop, ml_action *action) {
+  (void)L, (void)loop;
+  ml_stream *stream = ML_CONTAINER(action, ml_stream, send_soon);
+  stream->pollable.streak = 0;
+  ml_stream_send(stream);
+}
+
+int ml_stream_tell_write_error(lua_State *L, ml_stream *stream) {
+  int count = ml_push_status(L, stream->label, stream->write_error);
+  ml_untold_forget(stream);
+  return count;
+}
+
+/* ---- Waiting for output to leave. The stack is the stream, and a count of bytes to reach. ---- */
+
+enum { STREAM = 1, MARK };
+
+static int return_stream(lua_State *L) {
+  lua_pushvalue(L, STREAM);
+  return 1;
+}
+
+static const ml_wait_kind flush_wait, write_through_wait;
+
+static int await_mark(lua_State *L, ml_task *task, ml_stream *stream, const ml_wait_kind *kind) {
+  if (stream->write_error) return ml_stream_tell_write_error(L, stream);
+  bool is_sent = stream->sent >= (uint64_t)lua_tointeger(L, MARK);
+  bool is_done =
+      kind == &flush_wait ? is_sent && !stream->transport_holds : is_sent || task->cancelled;
+  if (is_done) return return_stream(L);
+  if (stream->is_closed) return ml_push_status(L, stream->label, UV_ECANCELED);
+  return ml_line_join(L, task, &stream->flushers, kind, STREAM);
+}
+
+static int resume_flush(lua_State *L, ml_loop *loop, ml_task *task) {
+  (void)loop;
+  return await_mark(L, task, ml_line_arrive(task), task->wait);
+}
+
+bool ml_stream_stop_waiting(ml_loop *loop, ml_task *task) {
+  ml_waiters_wake_all(loop, task->on.object);
+  return true;
+}
+
+static const ml_wait_kind flush_wait = {
+    .what = "a stream to send", .resume = resume_flush, .undo = ml_line_undo};
+
+/* The write has been taken, so it must not raise any more. */
+static const ml_wait_kind write_through_wait = {.what = "a stream to send",
+                                                .resume = resume_flush,
+                                                .undo = ml_line_undo,
+                                                .outlasts = ml_stream_stop_waiting};
+
+static void push_mark(lua_State *L, const ml_stream *stream) {
+  lua_settop(L, STREAM);
+  lua_pushinteger(L, (lua_Integer)(stream->sent + stream->output.length));
+}
+
+static int send_and_wait(lua_State *L, bool shuts) {
+  ml_stream *stream = ml_check_stream(L, STREAM);
+  ml_loop *loop = ml_stream_loop(stream);
+  ml_task *task = ml_wait_check(L, loop);
+  if (stream->is_closed && !stream->sent_end) return ml_push_status(L, stream->label, UV_EBADF);
+  push_mark(L, stream);
+  if (shuts && stream->writes) {
+    stream->is_shut = true;
+    ml_line_wake_all(&stream->writers);
+  }
+  if (!stream->is_stalled && !stream->is_closed) ml_stream_send(stream);
+  return ml_wait_if_needed(L, loop, task, await_mark(L, task, stream, &flush_wait));
+}
+
+static int stream_flush(lua_State *L) { return send_and_wait(L, false); }
+
+static int stream_shutdown(lua_State *L) { return send_and_wait(L, true); }
+
+/* ---- write. ---- */
+
+/* Turns numbers into strings, which may run finalizers, and returns the total length. */
+static inline size_t check_pieces(lua_State *L, int top) {
+  size_t total = 0;
+  for (int i = STREAM + 1; i <= top; i++) {
+    size_t length;
+    if (ML_RARELY(!lua_tolstring(L, i, &length))) ml_raise_type(L, i, "string");
+    total += length;
+  }
+  return total;
+}
+
+static int resume_write(lua_State *L, ml_loop *loop, ml_task *task);
+
+static const ml_wait_kind write_wait = {
+    .what = "room in a stream", .resume = resume_write, .undo = ml_line_undo};
+
+/* Returns the number of results if the stream takes no writes, or else 0. */
+static inline int refuse(lua_State *L, ml_stream *stream, int closed_status) {
+  if (ML_USUALLY(stream->writes && !stream->is_closed && !stream->is_shut && !stream->write_error))
+    return 0;
+  if (stream->write_error) return ml_stream_tell_write_error(L, stream);
+  int status = stream->is_closed ? closed_status : UV_EBADF;
+  return ml_push_status(L, stream->label, stream->is_shut ? UV_EPIPE : status);
+}
+
+/* Returns what a wait's `resume` does. */
+static inline int take_write(lua_State *L, ml_task *task, ml_stream *stream, int top,
+                             size_t total) {
+  ml_loop *loop = ml_stream_loop(stream);
+  ml_buffer *output = &stream->output;
+  if (total == 0) return return_stream(L);
+  if (ML_RARELY(ml_buffer_room(output) < total) &&
+      !ml_buffer_grow(loop, output, total > FIRST_BLOCK ? total : FIRST_BLOCK))
+    ml_raise_no_memory(L);
+  if (ML_RARELY(stream->transport->before_write != NULL)) stream->transport->before_write(stream);
+  for (int i = STREAM + 1; i <= top; i++) {
+    size_t length;
+    const char *bytes = lua_tolstring(L, i, &length);
+    ml_buffer_append(output, bytes, length);
+  }
+  if (!stream->is_stalled) ml_after_step(loop, &stream->send_soon);
+  if (ML_RARELY(stream->transport->writes_through)) {
+    push_mark(L, stream);
+    if (!stream->is_stalled && hand_over(stream) == UV_EAGAIN) ml_stream_send(stream);
+    return await_mark(L, task, stream, &write_through_wait);
+  }
+  if (ML_RARELY(output->length >= HIGH_WATER) && !stream->is_stalled) {
+    stream->pollable.streak += ML_SYSTEM_CALL_STREAK;
+    ml_stream_send(stream);
+    if (stream->write_error) return ml_stream_tell_write_error(L, stream);
+  }
+  return return_stream(L);
+}
+
+static int resume_write(lua_State *L, ml_loop *loop, ml_task *task) {
+  ml_stream *stream = ml_line_arrive(task);
+  bool is_full = stream->output.length >= HIGH_WATER;
+  /* The next in line looks for itself, after this write. */
+  if (!is_full) ml_line_wake_one(&stream->writers);
+  int top = lua_gettop(L), results = refuse(L, stream, UV_ECANCELED);
+  if (results > 0) return results;
+  if (!is_full) return take_write(L, task, stream, top, check_pieces(L, top));
+  ml_waiters_rejoin(L, loop, task, &stream->writers.waiters, STREAM);
+  ml_handle_want(&stream->pollable.handle);
+  return ML_WAIT_AGAIN;
+}
+
+static int stream_write(lua_State *L) {
+  ml_stream *stream = ml_check_stream(L, STREAM);
+  int top = lua_gettop(L);
+  size_t total = check_pieces(L, top);
+  ml_loop *loop = ml_stream_loop(stream);
+  ml_task *task = ml_wait_check(L, loop);
+  int results;
+  if (ML_RARELY(ml_pollable_must_give_way(&stream->pollable, 1)))
+    results = ml_line_give_way(L, task, &stream->writers, &write_wait, STREAM);
+  else if ((results = refuse(L, stream, UV_EBADF)) > 0)
+    return results;
+  else if (ML_RARELY(stream->output.length >= HIGH_WATER || ml_line_is_taken(&stream->writers)))
+    results = ml_line_join(L, task, &stream->writers, &write_wait, STREAM);
+  else
+    results = take_write(L, task, stream, top, total);
+  return ml_wait_if_needed(L, loop, task, results);
+}
+
+const luaL_Reg ml_stream_write_methods[] = {
+    {"write", stream_write}, {"flush", stream_flush}, {"shutdown", stream_shutdown}, {NULL, NULL}};
