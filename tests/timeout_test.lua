@@ -136,8 +136,11 @@ function TestTimeout.test_a_cancellation_that_cleanup_replaces_is_not_reported()
 end
 
 function TestTimeout.test_a_stack_overflow_leaves_no_shield_behind()
+  local function recurse()
+    return 1 + recurse()
+  end
   local function shield_above(...) -- luacheck: ignore 212
-    ml.shield(math.random)
+    ml.shield(recurse)
   end
   local task = ml.create_task(function()
     -- Lua's stack holds a million values. Somewhere in this range the shield only just fits.
@@ -158,6 +161,21 @@ function TestTimeout.test_endless_nesting_is_an_error_that_leaves_no_deadline_be
   end
   support.raises("stack overflow", nest)
   lu.assertEquals(ml.sleep(5, "awake"), "awake")
+end
+
+function TestTimeout.test_timeouts_that_wait_in_between_nest_deeply()
+  local function nest(depth)
+    ml.sleep(0)
+    if depth == 0 then return ml.sleep(9) end
+    ml.timeout(1, nest, depth - 1)
+  end
+  support.raises("timed out", nest, 5000)
+end
+
+function TestTimeout.test_a_timeout_in_a_shield_does_not_carry_the_reason_of_the_task()
+  local task = ml.create_task(ml.shield, ml.timeout, 1, cancelled, ml.sleep, 9)
+  task:cancel("why")
+  lu.assertNil(task:await().reason)
 end
 
 function TestTimeout.test_a_finalizer_may_cancel_and_use_scopes()

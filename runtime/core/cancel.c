@@ -63,6 +63,6 @@ void ml_cancel_scope(ml_loop *loop, ml_scope *scope) {
   if (scope->cancelled) return;
   group_queue queue = {NULL, &queue.first};
   mark(&queue, scope, &scope->cancelled);
-  if (scope->task) spread_inside(loop, &queue, scope->task, scope);
+  if (scope->task && !scope->inherited) spread_inside(loop, &queue, scope->task, scope);
   spread_to_members(loop, &queue);
 }

@@ -16,6 +16,7 @@ void ml_scope_enter(ml_loop *loop, ml_task *task, ml_scope *scope, ml_scope_kind
   scope->task = task;
   scope->id = (loop->scopes_made++ & INT32_MAX) + 1; /* never 0 */
   scope->kind = (uint8_t)kind;
+  scope->shielded = kind == ML_SCOPE_SHIELD || (scope->outer && scope->outer->shielded);
   task->scope = scope;
   if (kind != ML_SCOPE_SHIELD) {
     scope->inherited = task->cancelled;
@@ -73,9 +74,7 @@ void ml_scopes_free(ml_loop *loop) {
 }
 
 const char *ml_scope_issuer(const ml_task *task) {
-  for (const ml_scope *scope = task->scope; scope; scope = scope->outer)
-    if (!scope->inherited) return scope->kind == ML_SCOPE_GROUP ? "task_group" : "timeout";
-  return NULL;
+  return task->cancel_requested && !(task->scope && task->scope->shielded) ? NULL : "block";
 }
 
 void ml_scope_rethrow(lua_State *L, ml_loop *loop) {

@@ -20,6 +20,7 @@ struct ml_scope {
   uint8_t kind;
   bool cancelled; /* by its own deadline or `cancel` */
   bool inherited; /* by a scope further out */
+  bool shielded;  /* it is a shield, or inside one */
   int anchor;     /* of its group or game clock, or 0 */
   ml_timer timer;
   ml_schedule *schedule;
@@ -47,7 +48,7 @@ void ml_scopes_abandon(lua_State *L, ml_loop *loop, ml_task *task, const ml_scop
 /* Frees the scopes of all tasks, as the loop closes. */
 void ml_scopes_free(ml_loop *loop);
 
-/* The name of the outermost cancelled scope that reaches the task's code, or NULL for the task. */
+/* Where the cancellation that reaches the task's code comes from: "block", or NULL for the task. */
 const char *ml_scope_issuer(const ml_task *task);
 
 /* These only mark and queue, so they may be called from anywhere. */
