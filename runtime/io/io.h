@@ -7,6 +7,8 @@
 void ml_open_address(lua_State *L);
 void ml_open_handle(lua_State *L);
 void ml_open_listener(lua_State *L);
+void ml_open_process(lua_State *L);
+void ml_open_signal(lua_State *L);
 void ml_open_socket(lua_State *L);
 void ml_open_standard(lua_State *L);
 void ml_open_stream(lua_State *L);

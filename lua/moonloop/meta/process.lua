@@ -1,0 +1,68 @@
+---@meta _
+-- Child processes and signals.
+
+---@class moonloop.core
+---@field signal_names table<integer, string>
+---@field signal_watch_methods moonloop.SignalWatch
+local core = {}
+
+---Returns nil, a message and a code on failure.
+---@param argv string[]
+---@param environment string[]? Each "NAME=value".
+---@param cwd string?
+---@param grace number
+---@param stdin string
+---@param stdout string
+---@param stderr string
+---@return moonloop.Process? handle
+---@return any stdin
+---@return any stdout
+---@return moonloop.Stream? stderr
+---@return integer pid
+function core.spawn(argv, environment, cwd, grace, stdin, stdout, stderr) end
+
+---Makes the stream end after what its pipe holds now.
+---@param stream moonloop.Stream
+function core.cut_pipe(stream) end
+
+---@return string[] entries Each "NAME=value".
+function core.environment() end
+
+---@param ... integer
+---@return moonloop.SignalWatch? watch
+---@return string? message
+function core.watch_signals(...) end
+
+---The private half of a Child.
+---@class moonloop.Process
+local Process = {}
+
+---@async
+---@return integer? code
+---@return any signal Its number, or 0; or the message of a failure.
+---@return string? failure
+function Process:wait() end
+
+---@param signal integer
+---@param program string For the message.
+---@return true? sent
+---@return string? message
+---@return string? code
+function Process:kill(signal, program) end
+
+function Process:close() end
+
+---Signals that the program catches. It closes as a `<close>` variable.
+---@class moonloop.SignalWatch
+local SignalWatch = {}
+
+---Takes the oldest signal that has come, or waits for one. Fails once the watch is closed.
+---@async
+---@return string? name
+---@return string? message
+---@return string? code
+function SignalWatch:wait() end
+
+---Gives the signals back to their previous handlers.
+---@return true
+function SignalWatch:close() end

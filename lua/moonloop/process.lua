@@ -1,0 +1,265 @@
+-- Child processes. No shell is involved.
+local arguments = require "moonloop.internal.arguments"
+local core = require "moonloop.core"
+local errors = require "moonloop.internal.errors"
+local ml = require "moonloop"
+local options = require "moonloop.internal.options"
+local signal_names = require "moonloop.internal.signal_names"
+
+local process = {}
+
+local DEFAULT_GRACE_SECONDS = 2
+local DEFAULT_OUTPUT_LIMIT = 64 << 20
+-- After the child's exit, for a filter that it started to pass on the last of the output.
+local LINGER_SECONDS = 0.25
+
+---@class moonloop.SpawnOptions
+---@field cwd? string
+---@field env? table<string, string|false> Extends the environment; false unsets.
+---@field stdin? "pipe"|"inherit"|"null"
+---@field stdout? "pipe"|"inherit"|"null"
+---@field stderr? "pipe"|"inherit"|"null"|"stdout"
+---@field grace? number Seconds between TERM and KILL when it is closed; 2 by default.
+
+---@class moonloop.RunOptions: moonloop.SpawnOptions
+---@field input? string
+---@field limit? number The most bytes to take from each of stdout and stderr; 64 MiB by default.
+
+---@class moonloop.Exit
+---@field code? integer nil if a signal ended it.
+---@field signal? string Such as "SIGKILL".
+
+---@class moonloop.RunResult: moonloop.Exit
+---@field stdout? string
+---@field stderr? string
+
+---@param ... string
+---@return moonloop.OptionRule
+local function one_of(...)
+  local choices = {}
+  for _, choice in ipairs { ... } do
+    choices[choice] = true
+  end
+  return {
+    expected = ('one of "%s"'):format(table.concat({ ... }, '", "')),
+    accepts = function(value)
+      return choices[value] ~= nil
+    end,
+  }
+end
+
+local SPAWN_RULES = {
+  cwd = options.of_type("string"),
+  env = options.of_type("table"),
+  stdin = one_of("pipe", "inherit", "null"),
+  stdout = one_of("pipe", "inherit", "null"),
+  stderr = one_of("pipe", "inherit", "null", "stdout"),
+  grace = {
+    expected = "number of seconds, 0 or more",
+    accepts = function(value)
+      return type(value) == "number" and value >= 0
+    end,
+  },
+}
+local RUN_RULES = setmetatable(
+  { input = options.of_type("string"), limit = options.of_type("number") },
+  { __index = SPAWN_RULES }
+)
+
+---@param caller string
+---@param argv any
+---@return string[]
+local function check_argv(caller, argv)
+  errors.expect(type(argv) == "table", caller, "list of a program and its arguments", argv)
+  local words = arguments.list(caller, argv, function(word)
+    return type(word) == "string" or type(word) == "number"
+  end, "string")
+  if #words == 0 then errors.misuse("bad argument to %s (the list names no program)", caller) end
+  for index, word in ipairs(words) do
+    words[index] = tostring(word)
+    errors.expect_text(("%s at index %d"):format(caller, index), words[index])
+  end
+  return words
+end
+
+---@param caller string
+---@param changes table<string, string|false>
+---@return string[]
+local function extend_environment(caller, changes)
+  local entries, subject = {}, caller .. "'s option 'env'"
+  for name, value in pairs(changes) do
+    errors.expect_text(subject, name)
+    if not name:find("^[^=]+$") then
+      errors.misuse("bad argument to %s ('%s' cannot name a variable)", subject, name)
+    end
+    if value ~= false then
+      local text = type(value) == "number" and tostring(value) or value
+      errors.expect_text(("%s at '%s'"):format(subject, name), text)
+      entries[#entries + 1] = name .. "=" .. text
+    end
+  end
+  for _, entry in ipairs(core.environment()) do
+    if changes[entry:match("^[^=]*")] == nil then entries[#entries + 1] = entry end
+  end
+  return entries
+end
+
+---A running or ended program. It closes as a `<close>` variable.
+---@class moonloop.Child
+---@field pid integer
+---@field stdin? moonloop.Stream
+---@field stdout? moonloop.Stream
+---@field stderr? moonloop.Stream
+---@field package handle moonloop.Process
+---@field package program string
+local Child, expect_child = arguments.class("Child")
+
+-- The collector ends a child that is out of reach, which it is not while one of its pipes is in use.
+local handle_of_pipe = setmetatable({}, { __mode = "k" })
+
+---@param caller string
+---@param argv any
+---@param given moonloop.SpawnOptions Already checked against the rules.
+---@return moonloop.Child? child
+---@return string? message
+---@return string? code
+local function start(caller, argv, given)
+  local words = check_argv(caller, argv)
+  if given.cwd then errors.expect_text(caller .. "'s option 'cwd'", given.cwd) end
+  local handle, stdin, stdout, stderr, pid = core.spawn(
+    words,
+    given.env and extend_environment(caller, given.env),
+    given.cwd,
+    given.grace or DEFAULT_GRACE_SECONDS,
+    given.stdin or "pipe",
+    given.stdout or "pipe",
+    given.stderr or "pipe"
+  )
+  if not handle then return nil, stdin, stdout end
+  local child = { stdin = stdin, stdout = stdout, stderr = stderr }
+  for _, pipe in pairs(child) do
+    handle_of_pipe[pipe] = handle
+  end
+  child.handle, child.pid, child.program = handle, pid, words[1]
+  return setmetatable(child, Child)
+end
+
+---Waits until the child has exited, whatever its pipes do.
+---@async
+---@return moonloop.Exit? exit
+---@return string? message
+---@return string? code
+function Child:wait()
+  expect_child(self, "wait")
+  local code, signal, failure = self.handle:wait()
+  if not code then return nil, signal, failure end
+  return signal == 0 and { code = code } or { signal = signal_names.from_number(signal) }
+end
+
+---Signals the child's group, or just the child if it leads none. Fails with "ESRCH" if all is gone.
+---@param signal? string "SIGTERM" by default.
+---@return true? sent
+---@return string? message
+---@return string? code
+function Child:kill(signal)
+  expect_child(self, "kill")
+  if signal == nil then signal = "SIGTERM" end
+  return self.handle:kill(signal_names.to_number("kill", signal), self.program)
+end
+
+---Sends TERM, and KILL after the grace, reaps the child and closes its pipes. This outlasts a
+---cancellation; where it cannot wait, it goes on in the background.
+---@return true
+function Child:close()
+  expect_child(self, "close")
+  -- These stay open meanwhile, so that its last words do not kill it by SIGPIPE.
+  local _ <close> = self.stdout
+  local _ <close> = self.stderr
+  if self.stdin then self.stdin:abort() end
+  self.handle:close()
+  return true
+end
+
+Child.__close = Child.close
+
+---Starts a program, which is looked for on the PATH unless its name has a slash.
+---@nodiscard
+---@param argv (string|number)[]
+---@param given? moonloop.SpawnOptions
+---@return moonloop.Child? child
+---@return string? message
+---@return string? code
+function process.spawn(argv, given)
+  return start("spawn", argv, options.check("spawn", given, SPAWN_RULES))
+end
+
+---A failure means that the child wanted no more, which is its own affair.
+---@async
+---@param stdin moonloop.Stream
+---@param input string
+local function feed(stdin, input)
+  if stdin:write(input) then stdin:shutdown() end
+end
+
+---@async
+---@param child moonloop.Child
+---@param input string?
+---@param limit integer
+---@return moonloop.RunResult? result
+---@return string? message
+---@return string? code
+local function communicate(child, input, limit)
+  local result, pipes = {}, { stdout = child.stdout, stderr = child.stderr }
+  local message, code
+  ml.task_group(function(group)
+    local function collect(name, pipe)
+      local output, problem, problem_code = pipe:set_limit(limit):read("a")
+      result[name] = output
+      if output then return end
+      message, code = problem, problem_code
+      if code == "EMSGSIZE" then
+        local text = "%s of %s: more than the %d bytes of run's option 'limit' (EMSGSIZE)"
+        message = text:format(name, child.program, limit)
+      end
+      group:cancel()
+    end
+    local readers = {}
+    for name, pipe in pairs(pipes) do
+      readers[#readers + 1] = group:create_task(collect, name, pipe)
+    end
+    if child.stdin then group:create_task(feed, child.stdin, input or "") end
+    local exit = assert(child:wait())
+    result.code, result.signal = exit.code, exit.signal
+    if child.stdin then child.stdin:abort() end
+    if #readers > 0 then ml.wait(readers, { timeout = LINGER_SECONDS }) end
+    -- All that the child wrote is in the pipes by now, even if a grandchild keeps them open.
+    for _, pipe in pairs(pipes) do
+      core.cut_pipe(pipe)
+    end
+  end)
+  if message then return nil, message, code end
+  return result
+end
+
+---Runs a program to its end, and returns how it ended and what it wrote. A non-zero exit code is a
+---result, not a failure. Whatever it leaves running in its group is ended.
+---@async
+---@param argv (string|number)[]
+---@param given? moonloop.RunOptions
+---@return moonloop.RunResult? result
+---@return string? message
+---@return string? code
+function process.run(argv, given)
+  local checked = options.check("run", given, RUN_RULES)
+  local limit = arguments.count("run's option 'limit'", checked.limit or DEFAULT_OUTPUT_LIMIT, 1)
+  checked.stdin = checked.stdin or checked.input and "pipe" or "null"
+  if checked.input and checked.stdin ~= "pipe" then
+    errors.misuse("bad argument to run (option 'input' needs stdin to be a pipe)")
+  end
+  core.checkpoint()
+  local child <close>, message, code = start("run", argv, checked)
+  if not child then return nil, message, code end
+  return communicate(child, checked.input, limit)
+end
+
+return process
