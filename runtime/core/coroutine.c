@@ -83,6 +83,19 @@ static int after_resume(lua_State *L, ml_loop *loop, int status, int count) {
   }
 }
 
+/* Ends what the closed coroutine left: its wait, coroutines and scopes. Runs Lua code. */
+static int refuse_closed(lua_State *L, ml_loop *loop) {
+  ml_wait_abandon(loop, loop->current);
+  lua_pushvalue(L, COROUTINE);
+  ml_close_nested(L, loop);
+  lua_KContext id = (lua_KContext)lua_tointeger(L, SCOPE_ID);
+  if (id != 0)
+    ml_scope_resume(L, loop, id);
+  else
+    ml_scopes_abandon(L, loop, loop->current, NULL);
+  return refuse(L, "the coroutine was closed from outside while it waited");
+}
+
 static int continue_resume(lua_State *L, int status, lua_KContext top) {
   ml_loop *loop = ml_loop_upvalue(L);
   ml_wait_refuse_stranger(L, loop, top, continue_resume);
@@ -90,13 +103,10 @@ static int continue_resume(lua_State *L, int status, lua_KContext top) {
   lua_pushthread(L);
   lua_pushnil(L);
   set_nested(L, loop);
+  if (lua_status(inner) != LUA_YIELD) return refuse_closed(L, loop);
   lua_pushvalue(L, COROUTINE);
   lua_pushnil(L);
   set_nested(L, loop);
-  if (lua_status(inner) != LUA_YIELD) {
-    ml_wait_abandon(loop, loop->current);
-    return refuse(L, "the coroutine was closed from outside while it waited");
-  }
   int count;
   loop->active = loop->resuming = inner;
   status = lua_resume(inner, L, 0, &count);

@@ -241,8 +241,8 @@ static void fire_sweep(lua_State *L, ml_loop *loop, ml_timer *timer) {
   ml_ready_add_action(&loop->ready, &loop->unseen_sweep);
 }
 
-static int report_all_unseen(lua_State *L) {
-  ml_loop *loop = ml_loop_of(L);
+int ml_report_all_unseen(lua_State *L) {
+  ml_loop *loop = ml_loop_find(L);
   report_unseen(L, loop, INFINITY);
   while (!ml_list_is_empty(&loop->at_run_end)) {
     ml_action *action = ML_CONTAINER(loop->at_run_end.next, ml_action, entry.link);
@@ -273,7 +273,7 @@ void ml_open_failure(lua_State *L) {
   loop->first_unseen = loop->next_unseen = 1;
   loop->unseen_timer.fire = fire_sweep;
   ml_action_init(&loop->unseen_sweep, run_sweep);
-  static const luaL_Reg functions[] = {{"report_unseen", report_all_unseen},
+  static const luaL_Reg functions[] = {{"report_unseen", ml_report_all_unseen},
                                        {"failure_of", failure_of},
                                        {"rethrow", rethrow},
                                        {NULL, NULL}};

@@ -39,8 +39,11 @@ void ml_failure_watch(lua_State *L, ml_loop *loop);
 
 void ml_failure_mark_seen(lua_State *L, ml_loop *loop, int index);
 
+/* A Lua function that needs no upvalue: reports every failure that nobody has looked at. */
+int ml_report_all_unseen(lua_State *L);
+
 /* Pops a failure and gives it to the exception handler. `origin` is one of the keys of HEADINGS
- * in lua/moonloop/report.lua. Runs Lua code. */
+ * in lua/moonloop/internal/report.lua. Runs Lua code. */
 void ml_report(lua_State *L, ml_loop *loop, const char *origin);
 
 #endif

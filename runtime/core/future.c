@@ -84,7 +84,10 @@ int ml_future_push_outcome(lua_State *L, ml_loop *loop, const ml_future *future,
     if (count > 0) lua_getiuservalue(L, index, 1);
     if (count <= 1) return count;
     int results = lua_gettop(L);
-    luaL_checkstack(L, count, "too many results");
+    if (!lua_checkstack(L, count + LUA_MINSTACK)) {
+      lua_pushliteral(L, "too many results");
+      return ML_OUTCOME_IS_ERROR;
+    }
     for (int i = 1; i <= count; i++) lua_rawgeti(L, results, i);
     return count;
   }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/core.h"
+#include "core/failure.h"
 #include "core/interrupt.h"
 #include "core/scope.h"
 
@@ -69,6 +70,9 @@ static int start_libuv(ml_loop *loop) {
 static int loop_gc(lua_State *L) {
   ml_loop *loop = ml_loop_upvalue(L);
   if (loop->closed) return 0;
+  /* A host that only ticks has no run whose end would report these. */
+  lua_pushcfunction(L, ml_report_all_unseen);
+  lua_pcall(L, 0, 0, 0);
   loop->closed = true;
   loop->current = NULL;
   loop->active = loop->resuming = NULL;

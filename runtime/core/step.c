@@ -38,11 +38,8 @@ int ml_resume_raising(lua_State *L, ml_loop *loop, lua_State *thread, int *count
 
 /* ---- Ends that the coroutine did not choose. ---- */
 
-int ml_push_threads(lua_State *L, ml_loop *loop, const ml_task *task) {
-  if (!task->thread) return 0;
-  ml_push_task(L, loop, task);
-  lua_getiuservalue(L, -1, 2);
-  lua_remove(L, -2);
+/* Pushes the coroutines that the one on top of the stack waits through. Counts that one too. */
+static int push_nested(lua_State *L, ml_loop *loop) {
   int count = 1;
   for (;; count++) {
     luaL_checkstack(L, LUA_MINSTACK, NULL);
@@ -50,6 +47,14 @@ int ml_push_threads(lua_State *L, ml_loop *loop, const ml_task *task) {
   }
   lua_pop(L, 1);
   return count;
+}
+
+int ml_push_threads(lua_State *L, ml_loop *loop, const ml_task *task) {
+  if (!task->thread) return 0;
+  ml_push_task(L, loop, task);
+  lua_getiuservalue(L, -1, 2);
+  lua_remove(L, -2);
+  return push_nested(L, loop);
 }
 
 /* Finishes a task in the phase ML_ENDING, whose second user value is its failure, unless a group
@@ -117,6 +122,14 @@ static void close_thread(lua_State *L, ml_loop *loop, ml_task *task, bool is_in_
     lua_pop(L, 1);
   }
   lua_pop(L, 1);
+}
+
+void ml_close_nested(lua_State *L, ml_loop *loop) {
+  ml_task *task = loop->current;
+  loop->active = NULL;
+  for (int count = push_nested(L, loop); count > 0; count--) close_thread(L, loop, task, true);
+  loop->current = task;
+  loop->active = L;
 }
 
 void ml_close_by_force(lua_State *L, ml_loop *loop, ml_task *task, const char *why) {
@@ -267,8 +280,13 @@ static void after_stop(lua_State *L, ml_loop *loop, ml_task *task, stop last) {
   task->phase = ML_ENDING;
   bool failed = last.status != LUA_OK;
   int count = failed ? 1 : last.count;
-  if (count > 1) luaL_checkstack(L, count + LUA_MINSTACK, "too many results");
-  lua_xmove(thread, L, count);
+  if (ML_RARELY(count > 1 && !lua_checkstack(L, count + 2 * LUA_MINSTACK))) {
+    lua_settop(thread, 0);
+    lua_pushliteral(L, "too many results");
+    failed = true;
+  } else {
+    lua_xmove(thread, L, count);
+  }
   if (ML_RARELY(task->scope != NULL)) ml_scopes_abandon(L, loop, task, NULL);
   if (failed)
     ml_task_fail(L, loop, task);
@@ -276,7 +294,21 @@ static void after_stop(lua_State *L, ml_loop *loop, ml_task *task, stop last) {
     ml_task_finish(L, loop, task, ML_SUCCEEDED, count);
 }
 
+/* Another task may have resumed a plain yield through moonloop.coroutine, and be waiting in it. */
+static bool is_taken_over(lua_State *L, ml_loop *loop, const ml_task *task) {
+  ml_push_task(L, loop, task);
+  lua_getiuservalue(L, -1, 2);
+  bool is_nested = ml_push_stored_for(L, loop, ML_NESTED, -1) != LUA_TNIL;
+  lua_pop(L, 3);
+  return is_nested;
+}
+
 static void resume_plain_yield(lua_State *L, ml_loop *loop, ml_task *task) {
+  if (ML_RARELY(is_taken_over(L, loop, task))) {
+    task->yielded_plainly = false;
+    ml_close_by_force(L, loop, task, BROKEN);
+    return;
+  }
   int top = lua_gettop(L), answer = 0;
   bool is_woken = task->phase == ML_WOKEN;
   task->phase = ML_RUNNING;

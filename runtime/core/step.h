@@ -12,6 +12,10 @@ void ml_step(lua_State *L, ml_loop *loop, ml_task *task);
  * error that gives its line and `why`. Runs Lua code. */
 void ml_close_by_force(lua_State *L, ml_loop *loop, ml_task *task, const char *why);
 
+/* Pops a coroutine through which the running task was waiting, and closes it and those that it had
+ * resumed. Runs Lua code. */
+void ml_close_nested(lua_State *L, ml_loop *loop);
+
 #define ML_RUNAWAY "it kept catching its cancellation and waiting again"
 
 /* Pushes the error of a forced close. May raise a memory error. */
