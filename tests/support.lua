@@ -114,6 +114,32 @@ function support.folder()
   })
 end
 
+--- A suite whose tests each run as the main task, in virtual time.
+function support.task_suite()
+  return setmetatable({}, {
+    __newindex = function(suite, name, test)
+      rawset(suite, name, not name:find("^test") and test or function()
+        support.run(test)
+      end)
+    end,
+  })
+end
+
+--- Runs a script that has `ml` and `loop`, once under the command and once under stock Lua, and
+--- gives `check` each result.
+function support.under_both(source, check)
+  local prelude = 'local ml = require "moonloop"; local loop = ml.get_loop(); '
+  check(support.script(prelude .. source))
+  check(support.script(prelude .. source, support.stock_lua))
+end
+
+--- Whether the value that `make` returns is gone after a full collection.
+function support.is_collected(make)
+  local weak = setmetatable({ (make()) }, { __mode = "v" })
+  collectgarbage()
+  return weak[1] == nil
+end
+
 local function check_leftovers()
   lu.assertEquals(#ml.all_tasks(), ml.current_task() and 1 or 0, "tasks were left over")
   -- Before collecting, which would close them.
