@@ -5,14 +5,6 @@ local support = require "support"
 
 local loop = ml.get_loop()
 
-local function errors_of(reports)
-  local list = {}
-  for i, report in ipairs(reports) do
-    list[i] = report.error
-  end
-  return list
-end
-
 TestErrors = {}
 
 function TestErrors.test_an_error_reaches_its_awaiter_unchanged()
@@ -37,7 +29,7 @@ function TestErrors.test_the_traceback_shows_every_task_that_the_error_went_thro
     end
     loop:run()
   end)
-  lu.assertEquals(errors_of(reports), { "boom" })
+  lu.assertEquals({ #reports, reports[1].error }, { 1, "boom" })
   lu.assertEquals(reports[1].task:get_name(), "outer")
   local frame = ":\n\t[^\n]*errors_test.lua:%d+:[^\n]*\n?"
   lu.assertStrMatches(
@@ -89,24 +81,24 @@ function TestErrors.test_an_unseen_failure_is_reported_after_one_second()
 end
 
 function TestErrors.test_only_await_result_and_exception_count_as_looking()
-  local reports = support.reports(support.run, function()
+  local errors = support.reported_errors(support.run, function()
     for _, method in ipairs { "await", "result", "exception", "done", "traceback" } do
       local task = ml.create_task(error, method, 0)
       ml.sleep(0)
       pcall(task[method], task)
     end
   end)
-  lu.assertEquals(errors_of(reports), { "done", "traceback" })
+  lu.assertEquals(errors, { "done", "traceback" })
 end
 
 function TestErrors.test_an_error_that_cleanup_replaces_is_reported()
-  local reports = support.reports(support.raises, "second", support.run, function()
+  local errors = support.reported_errors(support.raises, "second", support.run, function()
     local _ <close> = support.on_close(function()
       error("second", 0)
     end)
     error("first", 0)
   end)
-  lu.assertEquals(errors_of(reports), { "first" })
+  lu.assertEquals(errors, { "first" })
 end
 
 function TestErrors.test_a_stack_overflow_fails_only_its_task()
