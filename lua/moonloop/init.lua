@@ -134,7 +134,7 @@ function ml.wrap(fn, cancel)
 end
 
 ---@class moonloop.Loop
-local Loop = core.loop_methods
+local Loop = core.loop
 
 ---@param name string
 ---@param self any

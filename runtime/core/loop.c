@@ -145,7 +145,7 @@ static int get_running_loop(lua_State *L) {
   ml_loop *loop = ml_loop_of(L);
   if (!loop->turning && !loop->current)
     ml_misuse(L, "no loop is running: call this from a task or callback, or use get_loop()");
-  lua_pushvalue(L, lua_upvalueindex(1));
+  ml_push_methods(L, &ml_loop_type);
   return 1;
 }
 
@@ -173,5 +173,10 @@ void ml_open_loop(lua_State *L) {
   ml_add_methods(L, &ml_loop_type, methods);
   ml_add_functions(L, functions);
   ml_push_methods(L, &ml_loop_type);
-  lua_setfield(L, -2, "loop_methods");
+  ml_loop_find(L)->face = lua_topointer(L, -1);
+  lua_createtable(L, 0, 1);
+  lua_pushstring(L, ml_loop_type.name);
+  lua_setfield(L, -2, "__name");
+  lua_setmetatable(L, -2);
+  lua_setfield(L, -2, "loop");
 }

@@ -63,7 +63,9 @@ struct ml_loop {
   ml_entry turn_end;  /* linked while a turn is under way */
   bool closed, turning, stopping, shutting_down, virtual_time;
 
+  const void *face; /* the table that Lua holds, which spares each call a metatable */
   ml_anchors anchors;
+  int awaited_size;
   ml_task *root;
   bool has_root_context;
   uint32_t tasks_made, scopes_made;
@@ -126,7 +128,7 @@ static inline ml_loop *ml_loop_of(lua_State *L) {
 /* The same for a method of the loop, whose first argument it checks. */
 static inline ml_loop *ml_loop_self(lua_State *L) {
   ml_loop *loop = ml_loop_of(L);
-  if (ML_RARELY(lua_touserdata(L, 1) != loop)) ml_raise_type(L, 1, ml_loop_type.name);
+  if (ML_RARELY(lua_topointer(L, 1) != loop->face)) ml_raise_type(L, 1, ml_loop_type.name);
   return loop;
 }
 

@@ -20,6 +20,13 @@ bool ml_always_outlasts(ml_loop *loop, ml_task *task) {
   return true;
 }
 
+void ml_wait_make_room(lua_State *L, ml_loop *loop, int slot) {
+  for (; loop->awaited_size < slot; loop->awaited_size++) {
+    lua_pushboolean(L, false);
+    ml_set_stored_at(L, loop, ML_AWAITED, loop->awaited_size + 1);
+  }
+}
+
 static bool has_live_wait(const ml_task *task) {
   return task->phase == ML_WAITING || task->phase == ML_WOKEN;
 }

@@ -50,15 +50,18 @@ static inline ml_task *ml_wait_check(lua_State *L, ml_loop *loop) {
   return loop->current;
 }
 
+/* Fills ML_AWAITED up to `slot`, so that storing there cannot fail. May raise a memory error. */
+void ml_wait_make_room(lua_State *L, ml_loop *loop, int slot);
+
 /* The task keeps the value at `index` alive, unless that is 0: the operation's stack cannot, since
  * anybody may close the coroutine. May raise a memory error, but runs no finalizer. */
 static inline void ml_wait_begin(lua_State *L, ml_loop *loop, ml_task *task,
                                  const ml_wait_kind *kind, int index) {
   if (index != 0) {
-    ml_push_stored(L, loop, ML_AWAITED);
-    lua_pushvalue(L, index < 0 ? index - 1 : index);
-    lua_rawseti(L, -2, task->slot);
-    lua_pop(L, 1);
+    if (ML_RARELY(task->slot > loop->awaited_size)) ml_wait_make_room(L, loop, task->slot);
+    lua_pushvalue(L, index);
+    lua_xmove(L, loop->store, 1);
+    lua_rawseti(loop->store, ML_AWAITED, task->slot);
     task->holds_awaited = true;
   }
   task->wait = kind;
@@ -68,7 +71,7 @@ static inline void ml_wait_begin(lua_State *L, ml_loop *loop, ml_task *task,
 static inline void ml_wait_drop_awaited(ml_loop *loop, ml_task *task) {
   if (!task->holds_awaited) return;
   task->holds_awaited = false;
-  lua_pushboolean(loop->store, false); /* not nil, so that the table stays an array */
+  lua_pushboolean(loop->store, false); /* not nil, which would give up the place */
   lua_rawseti(loop->store, ML_AWAITED, task->slot);
 }
 

@@ -36,7 +36,7 @@ int luaopen_moonloop_core(lua_State *L) {
   if (ml_in_finalizer(L)) luaL_error(L, "moonloop cannot be first required in a __gc finalizer");
   lua_newtable(L);
   ml_loop_new(L);
-  lua_setfield(L, -2, "loop");
+  lua_pop(L, 1);
   for (size_t i = 0; i < sizeof PARTS / sizeof *PARTS; i++) PARTS[i](L);
   add_host_facts(L);
   lua_pushvalue(L, -1);
