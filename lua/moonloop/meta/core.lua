@@ -4,7 +4,6 @@
 
 ---@class moonloop.core
 ---@field loop moonloop.Loop
----@field loop_methods table
 ---@field task_methods table
 ---@field error_metatable table
 ---@field lua_release string
