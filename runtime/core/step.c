@@ -171,30 +171,15 @@ bool ml_wake_broken_tasks(ml_loop *loop) {
 
 /* ---- Steps. ---- */
 
-static inline void enter(ml_loop *loop, ml_task *task) {
-  loop->current = task;
-  loop->active = task->thread;
-}
-
-static inline void leave(ml_loop *loop) {
-  loop->current = NULL;
-  loop->active = loop->resuming = NULL;
-}
-
-/* What the coroutine did in one resume. */
-typedef struct {
-  int status, count;
-} stop;
-
 /* Resumes a plain yield with `count` values from the top of the stack, or with the error there. */
-static stop answer_yield(lua_State *L, ml_loop *loop, ml_task *task, int count) {
+static ml_stop answer_yield(lua_State *L, ml_loop *loop, ml_task *task, int count) {
   lua_State *thread = task->thread;
-  stop next = {0};
+  ml_stop next = {0};
   if (count > 0 && !lua_checkstack(thread, count)) {
     lua_pushliteral(L, "too many results");
     count = ML_OUTCOME_IS_ERROR;
   }
-  enter(loop, task);
+  ml_enter_task(loop, task);
   if (count == ML_OUTCOME_IS_ERROR) {
     loop->rethrown_in = task->id;
     next.status = ml_resume_raising(L, loop, thread, &next.count);
@@ -202,7 +187,7 @@ static stop answer_yield(lua_State *L, ml_loop *loop, ml_task *task, int count) 
     lua_xmove(L, thread, count);
     next.status = lua_resume(thread, L, count, &next.count);
   }
-  leave(loop);
+  ml_leave_task(loop);
   return next;
 }
 
@@ -261,8 +246,7 @@ static bool close_if_broken(lua_State *L, ml_loop *loop, ml_task *task) {
   return true;
 }
 
-/* Deals with anything but one of moonloop's own waits. Runs Lua code. */
-static void after_stop(lua_State *L, ml_loop *loop, ml_task *task, stop last) {
+void ml_after_stop(lua_State *L, ml_loop *loop, ml_task *task, ml_stop last) {
   lua_State *thread = task->thread;
   while (last.status == LUA_YIELD) {
     if (task->phase != ML_RUNNING) return;
@@ -322,35 +306,25 @@ static void resume_plain_yield(lua_State *L, ml_loop *loop, ml_task *task) {
   ml_wait_drop_awaited(loop, task);
   if (!close_if_broken(L, loop, task)) {
     task->yielded_plainly = false;
-    after_stop(L, loop, task, answer_yield(L, loop, task, answer));
+    ml_after_stop(L, loop, task, answer_yield(L, loop, task, answer));
   }
   lua_settop(L, top);
 }
 
-static inline void resume(lua_State *L, ml_loop *loop, ml_task *task, int arguments) {
-  stop last;
-  enter(loop, task);
-  last.status = lua_resume(task->thread, L, arguments, &last.count);
-  leave(loop);
-  if (last.status != LUA_YIELD || task->phase == ML_RUNNING) after_stop(L, loop, task, last);
-}
-
-void ml_step(lua_State *L, ml_loop *loop, ml_task *task) {
-  int arguments = 0;
-  ml_phase phase = task->phase;
-  if (ML_USUALLY(phase == ML_WOKEN || phase == ML_INTERRUPTED)) {
-    if (close_if_broken(L, loop, task)) return;
-    if (ML_RARELY(task->yielded_plainly)) {
-      resume_plain_yield(L, loop, task);
-      return;
-    }
-    loop->resuming = task->thread;
-  } else if (phase == ML_NEW) {
+int ml_prepare_step(lua_State *L, ml_loop *loop, ml_task *task) {
+  if (task->phase == ML_NEW) {
     task->phase = ML_RUNNING;
-    arguments = lua_gettop(task->thread) - 1;
-  } else {
-    ml_close_by_force(L, loop, task, ML_RUNAWAY);
-    return;
+    return lua_gettop(task->thread) - 1;
   }
-  resume(L, loop, task, arguments);
+  if (task->phase != ML_WOKEN && task->phase != ML_INTERRUPTED) {
+    ml_close_by_force(L, loop, task, ML_RUNAWAY);
+    return ML_STEP_TAKEN;
+  }
+  if (close_if_broken(L, loop, task)) return ML_STEP_TAKEN;
+  if (task->yielded_plainly) {
+    resume_plain_yield(L, loop, task);
+    return ML_STEP_TAKEN;
+  }
+  loop->resuming = task->thread;
+  return 0;
 }
