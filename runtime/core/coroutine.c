@@ -43,7 +43,7 @@ static bool is_waiting(lua_State *L, ml_loop *loop, int index) {
   return found && lua_status(lua_tothread(L, index)) == LUA_YIELD;
 }
 
-static int continue_resume(lua_State *L, int status, lua_KContext top);
+static int continue_resume(lua_State *L, int status, lua_KContext context);
 
 static int suspend_too(lua_State *L, ml_loop *loop) {
   if (!is_waiting(L, loop, COROUTINE)) {
@@ -54,7 +54,7 @@ static int suspend_too(lua_State *L, ml_loop *loop) {
   lua_pushthread(L);
   lua_pushvalue(L, COROUTINE);
   set_nested(L, loop);
-  return lua_yieldk(L, 0, SCOPE_ID, continue_resume);
+  return lua_yieldk(L, 0, (lua_KContext)loop, continue_resume);
 }
 
 /* Acts on how the coroutine stopped. Waits could pass through it. */
@@ -96,9 +96,9 @@ static int refuse_closed(lua_State *L, ml_loop *loop) {
   return refuse(L, "the coroutine was closed from outside while it waited");
 }
 
-static int continue_resume(lua_State *L, int status, lua_KContext top) {
-  ml_loop *loop = ml_loop_upvalue(L);
-  ml_wait_refuse_stranger(L, loop, top, continue_resume);
+static int continue_resume(lua_State *L, int status, lua_KContext context) {
+  ml_loop *loop = ml_accept_resume(L, context, continue_resume);
+  lua_settop(L, SCOPE_ID);
   lua_State *inner = lua_tothread(L, COROUTINE);
   lua_pushthread(L);
   lua_pushnil(L);

@@ -66,7 +66,7 @@ static int group_create_task(lua_State *L, const ml_type *type) {
   ml_check_callable(L, 2);
   bool is_loose = type == &supervisor_type;
   if (is_loose) ml_task_check_respawn(L, loop);
-  ml_task *task = ml_task_new(L, loop, lua_gettop(L) - 1, sizeof(ml_member_task));
+  ml_task *task = ml_task_new(L, loop, 2, sizeof(ml_member_task));
   if (group->ended) ml_misuse(L, "the task group has ended, so it takes no new tasks");
   if (!group->scope.anchor) group->scope.anchor = ml_anchor(L, loop, 1);
   ml_task_start(L, loop, task, is_loose);

@@ -6,7 +6,7 @@
 enum { ARITY = 4, MIN_CAPACITY = 64, SHRINK_ABOVE = 16384 };
 
 static bool is_before(const ml_deadline *a, const ml_deadline *b) {
-  return a->when != b->when ? a->when < b->when : a->serial < b->serial;
+  return ML_RARELY(a->when == b->when) ? a->serial < b->serial : a->when < b->when;
 }
 
 static void place(ml_heap *heap, size_t index, ml_deadline deadline) {
@@ -28,9 +28,16 @@ static void sift_up(ml_heap *heap, size_t hole, ml_deadline deadline) {
 static size_t sink_hole(ml_heap *heap, size_t hole) {
   const ml_deadline *all = heap->deadlines;
   for (size_t first; (first = hole * ARITY + 1) < heap->count;) {
-    size_t end = first + ARITY < heap->count ? first + ARITY : heap->count, least = first;
-    for (size_t child = first + 1; child < end; child++)
-      least = is_before(&all[child], &all[least]) ? child : least;
+    size_t least = first;
+    if (ML_USUALLY(first + ARITY <= heap->count)) {
+      /* By arithmetic: these comparisons are coin tosses, which branches would mispredict. */
+      size_t left = first + is_before(&all[first + 1], &all[first]);
+      size_t right = first + 2 + is_before(&all[first + 3], &all[first + 2]);
+      least = left + (right - left) * is_before(&all[right], &all[left]);
+    } else {
+      for (size_t child = first + 1; child < heap->count; child++)
+        if (is_before(&all[child], &all[least])) least = child;
+    }
     place(heap, hole, all[least]);
     hole = least;
   }

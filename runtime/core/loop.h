@@ -61,6 +61,7 @@ struct ml_loop {
   ml_ready ready;
   ml_link after_step; /* actions to run as soon as the running task or callback stops */
   ml_entry turn_end;  /* linked while a turn is under way */
+  bool has_met_stranger; /* somebody else has resumed a waiting coroutine */
   bool closed, turning, stopping, shutting_down, virtual_time;
 
   const void *face; /* the table that Lua holds, which spares each call a metatable */

@@ -26,7 +26,7 @@ struct ml_scope {
   ml_schedule *schedule;
   double seconds; /* for the timeout's message; NaN if it was given a deadline */
   uint16_t raises_outside;
-  uint32_t milliseconds_outside; /* of the runaway's second, at a shield's start */
+  uint16_t milliseconds_outside; /* of the runaway's second, at a shield's start */
 };
 
 static inline bool ml_scope_is_cancelled(const ml_scope *scope) {

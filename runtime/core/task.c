@@ -24,26 +24,27 @@ static int run_body(lua_State *L) {
   return continue_body(L, status, 0);
 }
 
-/* Replaces the coroutine on top of the stack with a task for it. May run finalizers. */
-static ml_task *wrap_thread(lua_State *L, ml_loop *loop, lua_State *thread, size_t bytes) {
+/* Pushes a task that has no coroutine yet. May run finalizers. */
+static inline ml_task *push_bare_task(lua_State *L, ml_loop *loop, size_t bytes) {
   ml_task *task = lua_newuserdatauv(L, bytes, 2);
-  *task = (ml_task){.thread = thread, .phase = ML_NEW};
+  *task = (ml_task){.phase = ML_NEW};
   ml_future_init(&task->future, &ml_task_type);
   ml_entry_init(&task->entry, ML_ENTRY_TASK);
   ml_push_stored(L, loop, ML_TASK_METATABLE);
   lua_setmetatable(L, -2);
-  lua_insert(L, -2);
-  lua_setiuservalue(L, -2, 2);
   return task;
 }
 
-ml_task *ml_task_new(lua_State *L, ml_loop *loop, int size, size_t bytes) {
-  lua_State *thread = lua_newthread(L);
-  ml_task *task = wrap_thread(L, loop, thread, bytes);
-  if (size > LUA_MINSTACK - 2 && !lua_checkstack(thread, size + 2)) ml_raise_no_memory(L);
-  lua_insert(L, -size - 1);
+ml_task *ml_task_new(lua_State *L, ml_loop *loop, int function, size_t bytes) {
+  int last = lua_gettop(L), size = last - function + 1;
+  ml_task *task = push_bare_task(L, loop, bytes);
+  lua_State *thread = task->thread = lua_newthread(L);
+  lua_setiuservalue(L, last + 1, 2);
   lua_pushcfunction(thread, run_body);
   lua_pushcfunction(thread, ml_on_task_error);
+  if (ML_RARELY(size > LUA_MINSTACK / 2) && !(lua_checkstack(L, size) && lua_checkstack(thread, size)))
+    ml_misuse(L, "too many arguments for a task");
+  for (int i = function; i <= last; i++) lua_pushvalue(L, i);
   lua_xmove(L, thread, size);
   return task;
 }
@@ -138,7 +139,7 @@ ml_task *ml_next_task(ml_loop *loop, int *slot) {
 static int spawn(lua_State *L, ml_loop *loop, int function) {
   ml_check_callable(L, function);
   ml_task_check_respawn(L, loop);
-  ml_task *task = ml_task_new(L, loop, lua_gettop(L) - function + 1, sizeof *task);
+  ml_task *task = ml_task_new(L, loop, function, sizeof *task);
   ml_task_start(L, loop, task, true);
   return 1;
 }
@@ -155,8 +156,10 @@ static int run_root(lua_State *L) {
   lua_rotate(L, 1, -1);
   ml_set_stored(L, loop, ML_ON_RUNAWAY);
   int size = lua_gettop(L);
+  ml_task *task = push_bare_task(L, loop, sizeof *task);
+  task->thread = L;
   lua_pushthread(L);
-  ml_task *task = wrap_thread(L, loop, L, sizeof *task);
+  lua_setiuservalue(L, -2, 2);
   if (loop->root || loop->turning) ml_misuse(L, "a root task cannot start inside the loop");
   task->slot = ml_anchor(L, loop, -1);
   task->phase = ML_RUNNING;

@@ -34,8 +34,9 @@ struct ml_task {
   } on;
   int slot; /* among the loop's anchors, until done */
   uint32_t id;
-  uint32_t runaway_since; /* milliseconds, wrapping */
-  uint16_t raises;        /* of the present cancellation */
+  unsigned top : 21;      /* of its waiting frame; Lua's stacks end at a million */
+  unsigned raises : 11;   /* of the present cancellation */
+  uint16_t runaway_since; /* milliseconds, wrapping */
   uint8_t phase;
   bool cancelled : 1; /* by itself or by a scope, with no shield in between */
   bool cancel_requested : 1;
@@ -51,9 +52,9 @@ static inline void ml_push_task(lua_State *L, ml_loop *loop, const ml_task *task
   ml_push_anchored(L, loop, task->slot);
 }
 
-/* Pops a function and its arguments, `size` values in all, and pushes a task of `bytes` bytes that
- * has not started. May raise a memory error and run finalizers. */
-ml_task *ml_task_new(lua_State *L, ml_loop *loop, int size, size_t bytes);
+/* Pushes a task of `bytes` bytes that has not started, for the function at `function` and the values
+ * above it. May raise a memory error and run finalizers. */
+ml_task *ml_task_new(lua_State *L, ml_loop *loop, int function, size_t bytes);
 
 /* Counts a new loose task. Raises if too many have been born during shutdown. */
 void ml_task_check_respawn(lua_State *L, ml_loop *loop);

@@ -148,8 +148,8 @@ void ml_fire_loop_timers(lua_State *L, ml_loop *loop) {
 /* ---- Sleeping. ---- */
 
 int ml_resume_sleep(lua_State *L, ml_loop *loop, ml_task *task) {
-  (void)loop, (void)task;
-  return lua_gettop(L) - 1;
+  (void)L, (void)loop;
+  return (int)task->top - 1;
 }
 
 static void undo_sleep(ml_loop *loop, ml_task *task) {
@@ -176,7 +176,10 @@ static int sleep_till(lua_State *L, ml_loop *loop, ml_task *task, double when) {
 
 static int sleep_for(lua_State *L) {
   ml_loop *loop = ml_loop_upvalue(L);
-  double delay = ml_check_seconds(L, 1);
+  /* Lua is slow to turn the usual 0 into a float. */
+  int is_whole;
+  double delay = (double)lua_tointegerx(L, 1, &is_whole);
+  if (!is_whole) delay = ml_check_seconds(L, 1);
   ml_task *task = ml_wait_check(L, loop);
   if (delay > 0) return sleep_till(L, loop, task, ml_now(loop) + delay);
   task->wait = &turn_wait;

@@ -96,6 +96,14 @@ static void run_after_step(lua_State *L, ml_loop *loop, drive *drive) {
   }
 }
 
+/* Its timer's turn: see fire_sleep. A sleeper's coroutine has usually left the cache. Looking at
+ * its frames now, among other sleepers, lets those loads overlap, which they cannot in a step. */
+static inline void wake_sleeper(ml_loop *loop, ml_task *task) {
+  lua_Debug frame;
+  if (lua_getstack(task->thread, 1, &frame)) lua_getinfo(task->thread, "", &frame);
+  ml_wake(loop, task);
+}
+
 /* Runs what is left of the turn. Returns false if the drive ends in the middle of it. */
 static bool finish_turn(lua_State *L, ml_loop *loop, drive *drive) {
   ml_ready *ready = &loop->ready;
@@ -118,7 +126,7 @@ static bool finish_turn(lua_State *L, ml_loop *loop, drive *drive) {
     }
     ml_task *task = ML_CONTAINER(entry, ml_task, entry);
     if (task->phase == ML_WAITING)
-      ml_wake(loop, task); /* its timer's turn: see fire_sleep */
+      wake_sleeper(loop, task);
     else if (ML_RARELY(task == loop->root))
       return false;
     else

@@ -80,27 +80,23 @@ static int continue_parked(lua_State *L, int status, lua_KContext context) {
 
 static int park(lua_State *L) { return continue_parked(L, LUA_OK, 0); }
 
-void ml_wait_refuse_stranger(lua_State *L, ml_loop *loop, lua_KContext top,
-                             lua_KFunction continuation) {
-  if (ML_USUALLY(loop->resuming == L)) {
-    loop->resuming = NULL;
-    return;
-  }
-  lua_settop(L, (int)top);
+void ml_wait_refuse_stranger(lua_State *L, ml_loop *loop, lua_KFunction continuation) {
+  loop->has_met_stranger = true;
   if (loop->parking == L) {
     /* Before Lua 5.4.8, closing a coroutine keeps its message handler, whose stack slot then
      * holds something else. Suspending inside a call that has no handler clears it. */
+    lua_settop(L, 0);
     lua_pushcfunction(L, park);
     lua_pcallk(L, 0, 0, 0, 0, continue_parked);
   }
-  lua_yieldk(L, 0, top, continuation);
+  lua_yieldk(L, 0, (lua_KContext)loop, continuation);
 }
 
-static int continue_wait(lua_State *L, int status, lua_KContext top) {
+int ml_continue_wait(lua_State *L, int status, lua_KContext context) {
   (void)status;
-  ml_loop *loop = ml_loop_upvalue(L);
-  ml_wait_refuse_stranger(L, loop, top, continue_wait);
+  ml_loop *loop = ml_accept_resume(L, context, ml_continue_wait);
   ml_task *task = loop->current;
+  if (ML_RARELY(loop->has_met_stranger)) lua_settop(L, task->top);
   return ml_wait_if_needed(L, loop, task, conclude(L, loop, task));
 }
 
@@ -114,11 +110,10 @@ static int wait_as_root(lua_State *L, ml_loop *loop, ml_task *task) {
   }
 }
 
-int ml_wait(lua_State *L, ml_loop *loop, ml_task *task) {
-  /* A finalizer may have cancelled the task since it was checked. */
-  if (ML_RARELY(task->cancelled)) ml_wait_interrupt(loop, task);
-  if (ML_RARELY(task == loop->root)) return wait_as_root(L, loop, task);
-  return lua_yieldk(L, 0, lua_gettop(L), continue_wait);
+int ml_wait_slowly(lua_State *L, ml_loop *loop, ml_task *task) {
+  if (task->cancelled) ml_wait_interrupt(loop, task);
+  if (task == loop->root) return wait_as_root(L, loop, task);
+  return lua_yieldk(L, 0, (lua_KContext)loop, ml_continue_wait);
 }
 
 bool ml_wait_throttle(ml_loop *loop, ml_task *task) {
@@ -126,7 +121,7 @@ bool ml_wait_throttle(ml_loop *loop, ml_task *task) {
     if (++task->raises == ML_RAISES_BEFORE_THROTTLE) task->runaway_since = ml_milliseconds();
     return false;
   }
-  bool is_runaway = ml_milliseconds() - task->runaway_since > ML_RUNAWAY_MILLISECONDS;
+  bool is_runaway = (uint16_t)(ml_milliseconds() - task->runaway_since) > ML_RUNAWAY_MILLISECONDS;
   task->phase = is_runaway ? ML_DOOMED : ML_INTERRUPTED;
   ml_ready_add(&loop->ready, &task->entry);
   return true;

@@ -75,8 +75,16 @@ static inline void ml_wait_drop_awaited(ml_loop *loop, ml_task *task) {
   lua_rawseti(loop->store, ML_AWAITED, task->slot);
 }
 
+int ml_continue_wait(lua_State *L, int status, lua_KContext context);
+int ml_wait_slowly(lua_State *L, ml_loop *loop, ml_task *task);
+
 /* Suspends until the wait ends. A tail call, like lua_yieldk. */
-int ml_wait(lua_State *L, ml_loop *loop, ml_task *task);
+static inline int ml_wait(lua_State *L, ml_loop *loop, ml_task *task) {
+  task->top = (unsigned)lua_gettop(L);
+  /* A finalizer may have cancelled the task since it was checked. */
+  if (ML_RARELY(task->cancelled || task == loop->root)) return ml_wait_slowly(L, loop, task);
+  return lua_yieldk(L, 0, (lua_KContext)loop, ml_continue_wait);
+}
 
 /* For code that `resume` shares with the operation's start: `outcome` is what `resume` returns. */
 static inline int ml_wait_if_needed(lua_State *L, ml_loop *loop, ml_task *task, int outcome) {
@@ -103,10 +111,17 @@ bool ml_wait_throttle(ml_loop *loop, ml_task *task);
 /* Pushes the error for the cancelled task's next raise. May raise a memory error. */
 void ml_push_cancellation(lua_State *L, ml_loop *loop, const ml_task *task);
 
-/* For the continuation of a suspended frame whose stack had `top` values. Returns only if the
- * loop made this resume; a stranger's resume just suspends again, with `continuation`. */
-void ml_wait_refuse_stranger(lua_State *L, ml_loop *loop, lua_KContext top,
-                             lua_KFunction continuation);
+/* Does not return. */
+void ml_wait_refuse_stranger(lua_State *L, ml_loop *loop, lua_KFunction continuation);
+
+/* For a continuation whose context is the loop. Returns only if the loop made this resume. Anybody
+ * else's just suspends again, and leaves its arguments on the stack. */
+static inline ml_loop *ml_accept_resume(lua_State *L, lua_KContext context, lua_KFunction continuation) {
+  ml_loop *loop = (ml_loop *)context; /* NOLINT(performance-no-int-to-ptr) */
+  if (ML_RARELY(loop->resuming != L)) ml_wait_refuse_stranger(L, loop, continuation);
+  loop->resuming = NULL;
+  return loop;
+}
 
 /* Ready-made members of a kind. */
 int ml_resume_with_nothing(lua_State *L, ml_loop *loop, ml_task *task);
@@ -114,7 +129,7 @@ int ml_resume_with_true(lua_State *L, ml_loop *loop, ml_task *task);
 bool ml_always_outlasts(ml_loop *loop, ml_task *task);
 
 /* The clock that times a runaway. */
-static inline uint32_t ml_milliseconds(void) { return (uint32_t)(uv_hrtime() / 1000000); }
+static inline uint16_t ml_milliseconds(void) { return (uint16_t)(uv_hrtime() / 1000000); }
 
 enum { ML_RAISES_BEFORE_THROTTLE = 1000, ML_RUNAWAY_MILLISECONDS = 1000 };
 
