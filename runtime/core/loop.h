@@ -59,8 +59,8 @@ struct ml_loop {
   lua_State *resuming; /* tells the loop's own resume from a stranger's */
   lua_State *store;
   ml_ready ready;
-  ml_link after_step; /* actions to run as soon as the running task or callback stops */
-  ml_entry turn_end;  /* linked while a turn is under way */
+  ml_link after_step;    /* actions to run as soon as the running task or callback stops */
+  ml_entry turn_end;     /* linked while a turn is under way */
   bool has_met_stranger; /* somebody else has resumed a waiting coroutine */
   bool closed, turning, stopping, shutting_down, virtual_time;
 

@@ -30,7 +30,8 @@ static inline void ml_leave_task(ml_loop *loop) {
 
 /* Runs the task, just taken from the ready queue, until it waits or ends. May raise a memory error.
  * Inline, because a yield is a longjmp, after which the processor mispredicts every return. */
-__attribute__((always_inline)) static inline void ml_step(lua_State *L, ml_loop *loop, ml_task *task) {
+__attribute__((always_inline)) static inline void ml_step(lua_State *L, ml_loop *loop,
+                                                          ml_task *task) {
   int arguments = 0;
   if (ML_USUALLY(task->phase == ML_WOKEN && !task->yielded_plainly &&
                  lua_status(task->thread) == LUA_YIELD))

@@ -42,7 +42,8 @@ ml_task *ml_task_new(lua_State *L, ml_loop *loop, int function, size_t bytes) {
   lua_setiuservalue(L, last + 1, 2);
   lua_pushcfunction(thread, run_body);
   lua_pushcfunction(thread, ml_on_task_error);
-  if (ML_RARELY(size > LUA_MINSTACK / 2) && !(lua_checkstack(L, size) && lua_checkstack(thread, size)))
+  if (ML_RARELY(size > LUA_MINSTACK / 2) &&
+      !(lua_checkstack(L, size) && lua_checkstack(thread, size)))
     ml_misuse(L, "too many arguments for a task");
   for (int i = function; i <= last; i++) lua_pushvalue(L, i);
   lua_xmove(L, thread, size);

@@ -52,8 +52,8 @@ static inline void ml_push_task(lua_State *L, ml_loop *loop, const ml_task *task
   ml_push_anchored(L, loop, task->slot);
 }
 
-/* Pushes a task of `bytes` bytes that has not started, for the function at `function` and the values
- * above it. May raise a memory error and run finalizers. */
+/* Pushes a task of `bytes` bytes that has not started, for the function at `function` and the
+ * values above it. May raise a memory error and run finalizers. */
 ml_task *ml_task_new(lua_State *L, ml_loop *loop, int function, size_t bytes);
 
 /* Counts a new loose task. Raises if too many have been born during shutdown. */

@@ -116,7 +116,8 @@ void ml_wait_refuse_stranger(lua_State *L, ml_loop *loop, lua_KFunction continua
 
 /* For a continuation whose context is the loop. Returns only if the loop made this resume. Anybody
  * else's just suspends again, and leaves its arguments on the stack. */
-static inline ml_loop *ml_accept_resume(lua_State *L, lua_KContext context, lua_KFunction continuation) {
+static inline ml_loop *ml_accept_resume(lua_State *L, lua_KContext context,
+                                        lua_KFunction continuation) {
   ml_loop *loop = (ml_loop *)context; /* NOLINT(performance-no-int-to-ptr) */
   if (ML_RARELY(loop->resuming != L)) ml_wait_refuse_stranger(L, loop, continuation);
   loop->resuming = NULL;

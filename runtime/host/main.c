@@ -11,8 +11,9 @@
 #include <mimalloc.h>
 
 static void *allocate(void *data, void *block, size_t old_size, size_t size) {
-  (void)data, (void)old_size;
-  if (size > 0) return block ? mi_realloc(block, size) : mi_malloc(size);
+  (void)old_size;
+  mi_heap_t *heap = data;
+  if (size > 0) return block ? mi_heap_realloc(heap, block, size) : mi_heap_malloc(heap, size);
   mi_free(block);
   return NULL;
 }
@@ -37,13 +38,22 @@ static void warn(void *data, const char *text, int continues) {
 
 static lua_State *new_state(void) {
   static warnings state;
-  lua_State *L = lua_newstate(allocate, NULL);
+  lua_State *L = lua_newstate(allocate, mi_heap_get_default());
   if (L) lua_setwarnf(L, warn, &state);
   return L;
 }
 #else
 static lua_State *new_state(void) { return luaL_newstate(); }
 #endif
+
+/* Lua paces its collector by the size of the heap, so a small script with many short-lived tasks
+ * would collect all the time. These bytes count as heap, but are never touched, so never resident.
+ */
+static void add_ballast(lua_State *L) {
+  enum { BALLAST_BYTES = 4 << 20 };
+  lua_newuserdatauv(L, BALLAST_BYTES, 0);
+  luaL_ref(L, LUA_REGISTRYINDEX);
+}
 
 /* Takes argc and argv, and returns the exit status. */
 static int run_command(lua_State *L) {
@@ -60,6 +70,7 @@ static int run_command(lua_State *L) {
     lua_pushstring(L, arguments[i]);
     lua_rawseti(L, -2, i);
   }
+  add_ballast(L);
   lua_gc(L, LUA_GCRESTART);
   lua_gc(L, LUA_GCGEN, 0, 0);
   lua_call(L, 1, 1);
