@@ -114,7 +114,7 @@ end
 ---@field package program string
 local Child, expect_child = arguments.class("Child")
 
--- The collector ends a child that is out of reach, which it is not while one of its pipes is in use.
+-- The collector ends a child that is out of reach, so each of its pipes keeps it in reach.
 local handle_of_pipe = setmetatable({}, { __mode = "k" })
 
 ---@param caller string
@@ -141,7 +141,7 @@ local function start(caller, argv, given)
     handle_of_pipe[pipe] = handle
   end
   child.handle, child.pid, child.program = handle, pid, words[1]
-  return setmetatable(child, Child)
+  return (setmetatable(child, Child))
 end
 
 ---Waits until the child has exited, whatever its pipes do.

@@ -57,10 +57,9 @@ local SignalWatch = core.signal_watch_methods
 ---Iterates over the names of the signals as they come, until the watch is closed.
 ---@return async fun(): string?
 function SignalWatch:signals()
-  local is_watch = type(self) == "userdata" and getmetatable(self) and self.wait == SignalWatch.wait
-  errors.expect(is_watch, "signals", "SignalWatch", self)
+  errors.expect(self ~= nil, "signals", "SignalWatch", self)
   return function()
-    return (self:wait())
+    return (SignalWatch.wait(self))
   end
 end
 

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "io/io.h"
@@ -57,34 +58,79 @@ static ssize_t send_buffered(ml_stream *stream, const char *bytes, size_t size) 
   return stage(stream, bytes, size);
 }
 
-/* For stderr and terminals, which C writes to at once. */
+/* For stderr, and a terminal that cannot be reopened, which C writes to at once. */
 static ssize_t send_unbuffered(ml_stream *stream, const char *bytes, size_t size) {
   if (await_writable(stream) < 0) return UV_EAGAIN;
   return stage(stream, bytes, size < PIPE_BUF ? size : PIPE_BUF);
 }
 
+/* To a descriptor of the stream's own, after what C still holds. */
+static ssize_t send_to_terminal(ml_stream *stream, const char *bytes, size_t size) {
+  if (await_writable(stream) < 0) return UV_EAGAIN;
+  (void)fflush(stream->transport_data);
+  return ml_pipe_transport.send(stream, bytes, size);
+}
+
+static const ml_transport terminal_transport = {.send = send_to_terminal, .writes_through = true};
 static const ml_transport input_transport = {.receive = receive};
 static const ml_transport buffered_transport = {
     .send = send_buffered, .push = push, .writes_through = true};
 static const ml_transport unbuffered_transport = {
     .send = send_unbuffered, .push = push, .writes_through = true};
 
-static int open_standard(ml_stream *stream, int number) {
+/* A terminal that polls as writable may have room for one byte, so only a non-blocking descriptor
+ * is safe, and only opening it afresh gives one that nobody shares. Returns -1 if it cannot. */
+static int reopen_terminal(int number) {
+  char path[PATH_MAX];
+  if (ttyname_r(number, path, sizeof path) != 0) return -1;
+  if (strstr(path, "ptmx")) return -1; /* that would make a new terminal */
+  if ((fcntl(number, F_GETFL) & O_ACCMODE) == O_RDONLY) return -1;
+  return open(path, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+}
+
+/* libuv makes what it is given non-blocking. Even for a moment that could fail another process's
+ * write, or be saved and "restored" by it. So libuv gets a stand-in, which is then replaced. */
+static int poll_shared(ml_pollable *pollable, int number) {
+  int stand_in[2];
+  if (pipe2(stand_in, O_CLOEXEC) < 0) return -errno;
+  close(stand_in[1]);
+  int status = ml_pollable_open(pollable, stand_in[0], false);
+  return status == 0 && dup3(number, stand_in[0], O_CLOEXEC) < 0 ? -errno : status;
+}
+
+static int open_shared(ml_pollable *pollable, int number) {
+  struct stat info;
+  if (fstat(number, &info) < 0) return -errno;
+  if (S_ISFIFO(info.st_mode) || S_ISSOCK(info.st_mode) || isatty(number))
+    return poll_shared(pollable, number);
   int fd = fcntl(number, F_DUPFD_CLOEXEC, 3);
   if (fd < 0) return -errno;
-  int status = ml_pollable_open(&stream->pollable, fd, true);
-  if (status == UV_EPERM) ml_handle_opened(&stream->pollable.handle, NULL);
-  if (status < 0 && status != UV_EPERM) return status;
+  int status = ml_pollable_open(pollable, fd, true);
+  if (status != UV_EPERM) return status;
+  ml_handle_opened(&pollable->handle, NULL);
+  return 0;
+}
+
+static int open_input(ml_stream *stream) {
+  int status = open_shared(&stream->pollable, STDIN_FILENO);
+  if (status < 0) return status;
+  bool is_polled = stream->pollable.handle.uv != NULL;
+  ml_stream_set_transport(stream, is_polled ? &input_transport : &ml_file_transport, ML_READS);
   stream->limit = SIZE_MAX;
-  if (number == STDIN_FILENO) {
-    ml_stream_set_transport(stream, status == 0 ? &input_transport : &ml_file_transport, ML_READS);
-    return 0;
+  return 0;
+}
+
+static int open_output(ml_stream *stream, int number) {
+  stream->transport_data = number == STDOUT_FILENO ? stdout : stderr;
+  int terminal = reopen_terminal(number);
+  if (terminal >= 0) {
+    ml_stream_set_transport(stream, &terminal_transport, ML_WRITES);
+    return ml_pollable_open(&stream->pollable, terminal, false);
   }
-  bool is_buffered = number == STDOUT_FILENO && !isatty(fd);
+  bool is_buffered = number == STDOUT_FILENO && !isatty(number);
   ml_stream_set_transport(stream, is_buffered ? &buffered_transport : &unbuffered_transport,
                           ML_WRITES);
-  stream->transport_data = number == STDOUT_FILENO ? stdout : stderr;
-  return 0;
+  return open_shared(&stream->pollable, number);
 }
 
 /* standard_stream(number) */
@@ -92,7 +138,7 @@ static int standard_stream(lua_State *L) {
   static const char *const names[] = {"stdin", "stdout", "stderr"};
   int number = (int)ml_check_integer(L, 1, 0, 2);
   ml_stream *stream = ml_stream_new(L, ml_loop_of(L), names[number]);
-  int status = open_standard(stream, number);
+  int status = number == STDIN_FILENO ? open_input(stream) : open_output(stream, number);
   if (status == 0) return 1;
   ml_handle_close(&stream->pollable.handle);
   return ml_push_status(L, names[number], status);

@@ -24,7 +24,7 @@ end
 ---@param number integer
 ---@return string
 function signal_names.from_number(number)
-  return core.signal_names[number] or "SIG" .. number
+  return core.signal_names[number] or ("SIG" .. number)
 end
 
 return signal_names

@@ -1,0 +1,97 @@
+-- Child processes and signals. See ../awaitables_test.lua.
+local children = require "children"
+local process = require "moonloop.process"
+local signal = require "moonloop.signal"
+local support = require "support"
+
+local function send_signal()
+  assert(os.execute("kill -USR1 $PPID"))
+end
+
+local rows = {}
+
+function rows.child_wait()
+  local child = assert(process.spawn { "cat" })
+  return {
+    start = function()
+      return child:wait()
+    end,
+    complete = function()
+      child.stdin:close()
+    end,
+    results = { { code = 0 } },
+    cleanup = function()
+      child:close()
+    end,
+  }
+end
+
+function rows.child_close()
+  -- Only KILL ends it, or the closing of its pipe with the Lua state.
+  local child = children.shell("trap '' TERM; exec yes", { grace = math.huge })
+  child.stdout:read()
+  return {
+    start = function()
+      return child:close()
+    end,
+    complete = function()
+      child:kill("KILL")
+    end,
+    results = { true },
+    outlasts = true,
+    keeps_result = true,
+    never_raises = true,
+  }
+end
+
+function rows.process_run()
+  local mark = os.tmpname()
+  os.remove(mark)
+  return {
+    start = function()
+      return process.run { "sh", "-c", 'until [ -e "$0" ]; do sleep 0.005; done; echo seen', mark }
+    end,
+    complete = function()
+      support.write_file(mark, "")
+    end,
+    results = { { code = 0, stdout = "seen\n", stderr = "" } },
+    keeps_result = true,
+    cleanup = function()
+      os.remove(mark)
+    end,
+  }
+end
+
+local function signal_operation(watch, start)
+  return {
+    start = start,
+    complete = send_signal,
+    results = { "SIGUSR1" },
+    cleanup = function()
+      watch:close()
+    end,
+  }
+end
+
+function rows.signal_watch_wait()
+  local watch = signal.watch("USR1")
+  return signal_operation(watch, function()
+    return watch:wait()
+  end)
+end
+
+function rows.signal_watch_signals()
+  local watch = signal.watch("USR1")
+  return signal_operation(watch, watch:signals())
+end
+
+function rows.signal_wait()
+  -- The watch keeps a signal that comes between two waits from ending the process.
+  local operation = signal_operation(signal.watch("USR1"), function()
+    return signal.wait("USR1")
+  end)
+  operation.fleeting = true
+  return operation
+end
+
+return rows

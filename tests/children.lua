@@ -1,0 +1,79 @@
+-- What the tests of processes, signals and standard streams share.
+local lu = require "luaunit"
+local ml = require "moonloop"
+local process = require "moonloop.process"
+local support = require "support"
+
+local children = {}
+
+-- Only so that a fault fails its test instead of hanging it.
+local PATIENCE_SECONDS = 60
+
+local PRELUDE = [[
+local ml, process = require "moonloop", require "moonloop.process"
+local signal, stdio = require "moonloop.signal", require "moonloop.stdio"
+local function say(...) print(...) io.stdout:flush() end
+]]
+
+--- A suite whose tests each run as a main task in real time, and must report no error.
+function children.suite()
+  return setmetatable({}, {
+    __newindex = function(suite, name, body)
+      rawset(suite, name, function()
+        lu.assertEquals(support.reports(ml.run, ml.timeout, PATIENCE_SECONDS, body), {})
+      end)
+    end,
+  })
+end
+
+function children.shell(script, options)
+  return assert(process.spawn({ "sh", "-c", script }, options))
+end
+
+--- Shell words that run Lua source, with the modules loaded, under this file's interpreter.
+function children.lua(source)
+  local interpreter = os.getenv("MOONLOOP_GC") and support.stock_lua or support.command
+  local script = ("%s%s"):format(PRELUDE, source)
+  return ("env %s -e %s"):format(interpreter, support.quote(script))
+end
+
+--- The same, with the source as the main task.
+function children.main(source)
+  return children.lua(("ml.run(function() %s\nend)"):format(source))
+end
+
+--- Runs a shell command on a pseudo-terminal, and copies its own input and output to and from that.
+function children.on_terminal(command)
+  local script = [[
+import os, pty, sys
+sys.exit(os.waitstatus_to_exitcode(pty.spawn(["sh", "-c", sys.argv[1] ])))]]
+  return assert(process.spawn { "python3", "-c", script, command })
+end
+
+--- A letter, such as "Z" for a zombie, or nil if there is no such process.
+function children.state(pid)
+  local file <close> = io.open(("/proc/%d/stat"):format(pid))
+  return file and (file:read("a") or ""):match(".*%) (%a)")
+end
+
+--- For what no event tells of.
+function children.await(holds)
+  while not holds() do
+    ml.sleep(0.005)
+  end
+end
+
+function children.await_file(path)
+  children.await(function()
+    return os.rename(path, path)
+  end)
+end
+
+--- For a grandchild, which it is init's job to reap. KILL takes a moment to work.
+function children.await_death(pid)
+  children.await(function()
+    return (children.state(pid) or "Z") == "Z"
+  end)
+end
+
+return children
