@@ -140,15 +140,56 @@ function support.is_collected(make)
   return weak[1] == nil
 end
 
+local function open_descriptors()
+  local open = {}
+  for fd = 0, tonumber(support.read_file("/proc/self/status"):match("FDSize:%s*(%d+)")) - 1 do
+    local info <close> = io.open("/proc/self/fdinfo/" .. fd)
+    open[fd] = info and true
+  end
+  return open
+end
+
+-- libuv opens these on first use, and keeps them for as long as its loop.
+local KEPT_BY_LIBUV = { ["anon_inode:inotify"] = true }
+
+local known_descriptors
+
+--- What the descriptors that are not yet known refer to, and the set of all that are open.
+local function new_descriptors()
+  local targets, open = {}, open_descriptors()
+  for fd in pairs(open) do
+    if not known_descriptors[fd] then
+      local pid = support.read_file("/proc/self/stat"):match("%d+")
+      local target = support.shell(("readlink /proc/%d/fd/%d"):format(pid, fd)).stdout:sub(1, -2)
+      if not KEPT_BY_LIBUV[target] then targets[#targets + 1] = target end
+    end
+  end
+  return targets, open
+end
+
+local function check_descriptors()
+  local left, open = new_descriptors()
+  -- An abandoned job closes what it opened only once the loop has heard of its end.
+  local deadline, has_work = os.time() + 5, true
+  while #left > 0 and has_work and os.time() < deadline do
+    has_work = loop:tick()
+    left, open = new_descriptors()
+  end
+  known_descriptors = open
+  lu.assertEquals(left, {}, "descriptors were left open")
+end
+
 local function check_leftovers()
   lu.assertEquals(#ml.all_tasks(), ml.current_task() and 1 or 0, "tasks were left over")
   -- Before collecting, which would close them.
   lu.assertEquals(core.open_handles(), {}, "handles were left open")
   collectgarbage()
+  check_descriptors()
 end
 
---- Runs the file's tests. Each fails if it leaves a task or an open handle behind.
+--- Runs the file's tests. Each fails if it leaves a task, a handle or a descriptor behind.
 function support.main()
+  known_descriptors = open_descriptors()
   for name, suite in pairs(_G) do
     if name:find("^Test") and type(suite) == "table" then
       local own = suite.tearDown
