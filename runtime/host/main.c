@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "host/module.h"
 
@@ -77,7 +78,18 @@ static int run_command(lua_State *L) {
   return 1;
 }
 
+/* The usual soft limit, 1,024, is there for select(), and is too low for a server. The cap spares
+ * child processes that close every possible descriptor. */
+static void raise_descriptor_limit(void) {
+  const rlim_t most = 65536;
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_NOFILE, &limit) < 0 || limit.rlim_cur >= most) return;
+  limit.rlim_cur = limit.rlim_max < most ? limit.rlim_max : most;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 int main(int argc, char **argv) {
+  raise_descriptor_limit();
   lua_State *L = new_state();
   if (!L) {
     (void)fputs("moonloop: not enough memory\n", stderr);
