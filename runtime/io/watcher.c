@@ -4,16 +4,13 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-#include "io/handle.h"
 #include "io/io.h"
+#include "io/pollable.h"
 
 typedef struct {
-  ml_handle handle;
-  uv_poll_t poll;
+  ml_pollable pollable;
   ml_action ready;
-  int fd, events;
   int callback; /* an anchor */
 } watcher;
 
@@ -21,24 +18,25 @@ static void on_close(ml_handle *handle) {
   watcher *self = (watcher *)handle;
   ml_unlink(&self->ready.entry.link);
   if (self->callback) ml_release(handle->loop, self->callback);
-  if (self->fd >= 0) close(self->fd);
+  ml_pollable_on_close(handle);
 }
 
 static const ml_type watcher_type = {"Watcher", sizeof(ml_box)};
 static const ml_handle_kind watcher_kind = {
     .type = &watcher_type, .size = sizeof(watcher), .on_close = on_close};
 
-static void on_poll(uv_poll_t *poll, int status, int events) {
-  (void)events;
-  watcher *self = poll->data;
-  /* An error stops the handle. The callback finds out which when it reads or writes. */
-  if (status < 0) uv_poll_start(poll, self->events, on_poll);
-  ml_ready_add_action(&self->handle.loop->ready, &self->ready);
+static void queue_callback(ml_pollable *pollable) {
+  ml_ready_add_action(&pollable->handle.loop->ready, &((watcher *)pollable)->ready);
+}
+
+static void on_writable(ml_pollable *pollable) {
+  queue_callback(pollable);
+  ml_pollable_want_writable(pollable);
 }
 
 static void run_callback(lua_State *L, ml_loop *loop, ml_action *action) {
   watcher *self = ML_CONTAINER(action, watcher, ready);
-  if (!self->handle.uv) ml_ready_add_action(&loop->ready, action);
+  if (!self->pollable.handle.uv) ml_ready_add_action(&loop->ready, action);
   ml_push_anchored(L, loop, self->callback);
   lua_call(L, 0, 0);
 }
@@ -54,19 +52,20 @@ static int check_descriptor(lua_State *L, int index) {
 }
 
 /* Returns a libuv status. UV_EPERM means a kind of file that is always ready. */
-static int start_polling(watcher *self, int fd) {
+static int start_polling(ml_pollable *pollable, int fd, bool for_writing) {
   struct stat info;
   if (fstat(fd, &info) < 0) return -errno;
   if (S_ISREG(info.st_mode)) return UV_EPERM; /* closing a duplicate would drop its locks */
-  self->fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
-  if (self->fd < 0) return -errno;
-  int flags = fcntl(fd, F_GETFL);
-  int status = uv_poll_init(&self->handle.loop->uv, &self->poll, self->fd);
-  fcntl(fd, F_SETFL, flags); /* libuv made it non-blocking, for all who share it */
+  int duplicate = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+  int status = duplicate < 0 ? -errno : ml_pollable_open(pollable, duplicate, true);
   if (status < 0) return status;
-  ml_handle_want(&self->handle);
-  ml_handle_opened(&self->handle, &self->poll);
-  return uv_poll_start(&self->poll, self->events, on_poll);
+  ml_handle_want(&pollable->handle);
+  pollable->on_writable = on_writable;
+  if (for_writing)
+    ml_pollable_want_writable(pollable);
+  else
+    ml_pollable_on_readable(pollable, queue_callback);
+  return 0;
 }
 
 /* watch_descriptor(fd, for_writing, fn): calls `fn` in each turn in which `fd` is ready, until the
@@ -75,18 +74,15 @@ static int watch_descriptor(lua_State *L) {
   ml_loop *loop = ml_loop_of(L);
   int fd = check_descriptor(L, 1);
   ml_check_callable(L, 3);
-  int events = lua_toboolean(L, 2) ? UV_WRITABLE : UV_READABLE;
-  watcher *self = ml_handle_new(L, loop, &watcher_kind, 0);
-  self->fd = -1;
-  self->events = events;
+  watcher *self = ml_pollable_new(L, loop, &watcher_kind, 0);
   ml_action_init(&self->ready, run_callback);
   self->callback = ml_anchor(L, loop, 3);
-  int status = start_polling(self, fd);
+  int status = start_polling(&self->pollable, fd, lua_toboolean(L, 2));
   if (status == UV_EPERM) {
-    ml_handle_opened(&self->handle, NULL);
+    ml_handle_opened(&self->pollable.handle, NULL);
     ml_ready_add_action(&loop->ready, &self->ready);
   } else if (status < 0) {
-    ml_handle_close(&self->handle);
+    ml_handle_close(&self->pollable.handle);
     ml_misuse(L, "cannot watch descriptor %s: %s", luaL_tolstring(L, 1, NULL), uv_strerror(status));
   }
   return 1;
