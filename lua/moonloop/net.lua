@@ -110,7 +110,7 @@ end
 ---@return string? code
 local function connect_to_any(addresses, port, checked)
   local winner, messages, codes = nil, {}, {}
-  ml.task_group(function(group)
+  local ok, err = pcall(ml.task_group, function(group)
     for i, address in ipairs(addresses) do
       local attempt = group:create_task(function()
         local stream
@@ -122,7 +122,9 @@ local function connect_to_any(addresses, port, checked)
       ml.try_timeout(SECONDS_BETWEEN_ATTEMPTS, attempt.await, attempt)
     end
   end)
+  -- Even if the caller has been cancelled since: a connection that was made is never lost.
   if winner then return winner end
+  if not ok then error(err, 0) end
   -- A refusal comes from the host; the other codes often only mean that a family is not set up.
   local code = codes[1]
   for _, other in ipairs(codes) do

@@ -102,6 +102,12 @@ static int resume_accept(lua_State *L, ml_loop *loop, ml_task *task);
 static const ml_wait_kind accept_wait = {
     .what = "a client", .resume = resume_accept, .undo = ml_line_undo};
 
+/* Linux passes on the failure of a connection that broke in the backlog. */
+static bool is_worth_retrying(int error) {
+  return error == EINTR || error == ECONNABORTED || error == EPROTO || error == ENETDOWN ||
+         error == ENETUNREACH || error == EHOSTDOWN || error == EHOSTUNREACH || error == ETIMEDOUT;
+}
+
 /* Returns what a wait's `resume` does. */
 static int try_accept(lua_State *L, ml_task *task, listener *self, int closed_status) {
   ml_pollable *pollable = &self->pollable;
@@ -109,7 +115,7 @@ static int try_accept(lua_State *L, ml_task *task, listener *self, int closed_st
   while (self->accepted < 0) {
     socklen_t size = sizeof self->peer;
     self->accepted = accept4(pollable->fd, &self->peer.any, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (self->accepted >= 0 || errno == EINTR || errno == ECONNABORTED || errno == EPROTO) continue;
+    if (self->accepted >= 0 || is_worth_retrying(errno)) continue;
     if (errno != EAGAIN) return ml_push_status(L, self->label, -errno);
     return ml_pollable_await_readable(L, task, pollable, &accept_wait, 1);
   }

@@ -11,7 +11,8 @@ void ml_line_undo(ml_loop *loop, ml_task *task) {
 int ml_line_give_way(lua_State *L, ml_task *task, ml_line *line, const ml_wait_kind *kind,
                      int index) {
   ml_line_join(L, task, line, kind, index);
-  ml_line_wake_one(line);
+  /* All of them: if only the first were woken, no event might ever come for this task. */
+  ml_waiters_offer(line->handle->loop, &line->waiters, SIZE_MAX);
   return ML_WAIT_AGAIN;
 }
 

@@ -58,7 +58,7 @@ static inline bool ml_pollable_must_give_way(ml_pollable *pollable, int cost) {
   return true;
 }
 
-/* Joins the line, and has its first task woken for the next turn. Returns ML_WAIT_AGAIN. */
+/* Joins the line, and has its tasks woken for the next turn. Returns ML_WAIT_AGAIN. */
 int ml_line_give_way(lua_State *L, ml_task *task, ml_line *line, const ml_wait_kind *kind,
                      int index);
 

@@ -215,7 +215,7 @@ static int next_piece(lua_State *L) {
   ml_stream *stream = ml_box_handle(L, iteration->box);
   lua_settop(L, 0);
   lua_pushvalue(L, lua_upvalueindex(ITERATED_STREAM));
-  if (!stream) ml_check_stream(L, STREAM);
+  if (!stream) stream = ml_check_stream(L, STREAM); /* raises */
   return start_read(L, stream, &iteration->request);
 }
 

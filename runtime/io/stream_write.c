@@ -132,13 +132,11 @@ static const ml_wait_kind write_through_wait = {.what = "a stream to send",
 
 static void push_mark(lua_State *L, const ml_stream *stream) {
   lua_settop(L, STREAM);
-  lua_pushinteger(L, (lua_Integer)(stream->sent + stream->output.length));
+  lua_pushinteger(L, (lua_Integer)stream->sent + (lua_Integer)stream->output.length);
 }
 
-static int send_and_wait(lua_State *L, bool shuts) {
-  ml_stream *stream = ml_check_stream(L, STREAM);
-  ml_loop *loop = ml_stream_loop(stream);
-  ml_task *task = ml_wait_check(L, loop);
+/* Returns what a wait's `resume` does. */
+static int begin_flush(lua_State *L, ml_task *task, ml_stream *stream, bool shuts) {
   if (stream->is_closed && !stream->sent_end) return ml_push_status(L, stream->label, UV_EBADF);
   push_mark(L, stream);
   if (shuts && stream->writes) {
@@ -146,7 +144,26 @@ static int send_and_wait(lua_State *L, bool shuts) {
     ml_line_wake_all(&stream->writers);
   }
   if (!stream->is_stalled && !stream->is_closed) ml_stream_send(stream);
-  return ml_wait_if_needed(L, loop, task, await_mark(L, task, stream, &flush_wait));
+  return await_mark(L, task, stream, &flush_wait);
+}
+
+/* After giving way. Whether it shuts is on top of the stack. */
+static int resume_before_flush(lua_State *L, ml_loop *loop, ml_task *task) {
+  (void)loop;
+  return begin_flush(L, task, ml_line_arrive(task), lua_toboolean(L, -1));
+}
+
+static int send_and_wait(lua_State *L, bool shuts) {
+  static const ml_wait_kind turn_wait = {
+      .what = "a stream to send", .resume = resume_before_flush, .undo = ml_line_undo};
+  ml_stream *stream = ml_check_stream(L, STREAM);
+  ml_loop *loop = ml_stream_loop(stream);
+  ml_task *task = ml_wait_check(L, loop);
+  lua_pushboolean(L, shuts);
+  int results = ml_pollable_must_give_way(&stream->pollable, ML_SYSTEM_CALL_STREAK)
+                    ? ml_line_give_way(L, task, &stream->flushers, &turn_wait, STREAM)
+                    : begin_flush(L, task, stream, shuts);
+  return ml_wait_if_needed(L, loop, task, results);
 }
 
 static int stream_flush(lua_State *L) { return send_and_wait(L, false); }
