@@ -8,11 +8,12 @@
 #include "io/io.h"
 
 static void (*const PARTS[])(lua_State *) = {
-    ml_open_loop,   ml_open_errors,   ml_open_failure, ml_open_future,    ml_open_task,
-    ml_open_turn,   ml_open_timer,    ml_open_scope,   ml_open_group,     ml_open_waiters,
-    ml_open_queue,  ml_open_clock,    ml_open_inspect, ml_open_coroutine, ml_open_interrupt,
-    ml_open_handle, ml_open_watcher,  ml_open_stream,  ml_open_standard,  ml_open_address,
-    ml_open_socket, ml_open_listener, ml_open_udp,     ml_open_process,   ml_open_signal};
+    ml_open_loop,    ml_open_errors,   ml_open_failure, ml_open_future,    ml_open_task,
+    ml_open_turn,    ml_open_timer,    ml_open_scope,   ml_open_group,     ml_open_waiters,
+    ml_open_queue,   ml_open_clock,    ml_open_inspect, ml_open_coroutine, ml_open_interrupt,
+    ml_open_handle,  ml_open_watcher,  ml_open_stream,  ml_open_standard,  ml_open_address,
+    ml_open_socket,  ml_open_listener, ml_open_udp,     ml_open_fs,        ml_open_fs_watch,
+    ml_open_process, ml_open_signal};
 
 /* What the command needs and Lua's own library cannot tell it. */
 static void add_host_facts(lua_State *L) {

@@ -71,7 +71,8 @@ static void on_done(uv_fs_t *request) {
   file *file = request->data;
   ml_stream *stream = file->stream;
   ml_loop *loop = ml_stream_loop(stream);
-  file->result = request->result;
+  /* No event would follow an UV_EAGAIN from what cannot be polled, so it has to be a failure. */
+  file->result = request->result == UV_EAGAIN ? UV_EBUSY : request->result;
   uv_fs_req_cleanup(request);
   loop->outstanding--;
   size_t count = file->result > 0 ? (size_t)file->result : 0;

@@ -1,0 +1,114 @@
+---@meta _
+-- The file system. Each call in `core.fs` is one trip to the thread pool.
+
+---@alias moonloop.FileType "file"|"directory"|"link"|"fifo"|"socket"|"device"|"unknown"
+
+---@class moonloop.FileInfo
+---@field type moonloop.FileType
+---@field size integer
+---@field mode integer The permission bits.
+---@field uid integer
+---@field gid integer
+---@field dev integer
+---@field ino integer
+---@field nlink integer
+---@field atime number Seconds since 1970, with a fraction.
+---@field mtime number
+---@field ctime number
+
+---The calls that only moonloop.fs makes. Those for whole files give a stream for a FIFO or device.
+---@class moonloop.core.fs
+---@field open_flags table<string, integer> By mode.
+---@field open async fun(path: string, flags: integer): moonloop.Stream?, string?, string?
+---@field create async fun(path: string, flags: integer): moonloop.Stream?, string?, string?
+---@field read_file async fun(path: string): string|moonloop.Stream|nil, string?, string?
+---@field write_file async fun(path: string, data: string): any, string?, string?
+---@field replace_file async fun(path: string, data: string): any, string?, string?
+---@field copy async fun(path: string, to: string): true?, string?, string?
+---@field mkdir async fun(path: string, mode: integer): true?, string?, string?
+---@field chmod async fun(path: string, mode: integer): true?, string?, string?
+---@field remove async fun(path: string, is_recursive: 0|1): true?, string?, string?
+---@field temp_file async fun(path: string, suffix_length: integer): string?, string?, string?
+---@field temp_dir async fun(path: string, suffix_length: integer): string?, string?, string?
+---@field list async fun(path: string): string[]?, any, string? Also gives the types.
+---@field remove_now fun(path: string): true?, string?, string?
+local calls = {}
+
+---@async
+---@param path string
+---@return moonloop.FileInfo? info
+---@return string? message
+---@return string? code
+function calls.stat(path) end
+
+---As `stat`, but of a link itself.
+---@async
+---@param path string
+---@return moonloop.FileInfo? info
+---@return string? message
+---@return string? code
+function calls.lstat(path) end
+
+---Replaces `to` if that exists.
+---@async
+---@param from string
+---@param to string
+---@return true? renamed
+---@return string? message
+---@return string? code
+function calls.rename(from, to) end
+
+---Makes `path` another name of `target`.
+---@async
+---@param target string
+---@param path string
+---@return true? made
+---@return string? message
+---@return string? code
+function calls.link(target, path) end
+
+---Makes `path` a symbolic link to `target`.
+---@async
+---@param target string
+---@param path string
+---@return true? made
+---@return string? message
+---@return string? code
+function calls.symlink(target, path) end
+
+---@async
+---@param path string
+---@return string? target
+---@return string? message
+---@return string? code
+function calls.readlink(path) end
+
+---The absolute path, with no link in it.
+---@async
+---@param path string
+---@return string? real
+---@return string? message
+---@return string? code
+function calls.realpath(path) end
+
+---@class moonloop.core
+---@field fs moonloop.core.fs
+local core = {}
+
+---@param label string
+---@return moonloop.Stream? events
+---@return string? message
+---@return string? code
+function core.inotify(label) end
+
+---@param stream moonloop.Stream
+---@param folder string
+---@param follows_link boolean
+---@return integer? number
+---@return string? message
+---@return string? code
+function core.inotify_add(stream, folder, follows_link) end
+
+---@param stream moonloop.Stream
+---@param number integer
+function core.inotify_remove(stream, number) end

@@ -1,0 +1,45 @@
+/* Calls on the file system. Each is one job: fs.c carries it to the pool and back, and fs_work.c
+ * has what runs there. */
+#ifndef ML_FS_H
+#define ML_FS_H
+
+#include <dirent.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/stat.h>
+
+typedef struct {
+  /* The arguments. `other` is a second path or the data to write. */
+  char *path, *other;
+  size_t other_length;
+  int number;
+
+  /* The results. What is not handed to Lua is released afterwards. */
+  int fd;
+  char *bytes;
+  size_t length;
+  struct dirent **entries;
+  int entry_count;
+  struct stat info;
+  bool owns_path; /* it is a temporary one, just made */
+} ml_fs_call;
+
+/* Returns a status, and never waits for a peer. */
+typedef int ml_fs_work(ml_fs_call *call);
+
+/* `number` is the flags. */
+ml_fs_work ml_fs_open;
+/* Given anything but a regular file, these leave it open in `fd`, for a stream to take over. */
+ml_fs_work ml_fs_read_file, ml_fs_write_file, ml_fs_replace_file;
+/* UV_ESPIPE unless both are regular files. */
+ml_fs_work ml_fs_copy;
+/* `number` is the length of the suffix after the path's XXXXXX, which is filled in. */
+ml_fs_work ml_fs_temp_file, ml_fs_temp_folder;
+/* `number` is whether to remove a folder's contents too. */
+ml_fs_work ml_fs_remove;
+/* `number` is the mode. */
+ml_fs_work ml_fs_mkdir, ml_fs_chmod;
+ml_fs_work ml_fs_stat, ml_fs_lstat, ml_fs_list, ml_fs_readlink, ml_fs_realpath;
+ml_fs_work ml_fs_rename, ml_fs_link, ml_fs_symlink;
+
+#endif

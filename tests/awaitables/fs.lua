@@ -1,0 +1,174 @@
+-- The waits of moonloop.fs. See ../awaitables_test.lua.
+local fs = require "moonloop.fs"
+local lu = require "luaunit"
+local ml = require "moonloop"
+local support = require "support"
+
+local rows = {}
+
+--- Adds a row whose `setup` gets the path of a new folder, which holds a file `f` with "data" in
+--- it, a link `l` to that, and a FIFO `p`. It returns the operation, and what else to close.
+local function add(name, setup)
+  rows["fs." .. name] = function()
+    local folder = support.folder()
+    local remove = getmetatable(folder).__close
+    setmetatable(folder, { __gc = remove }) -- for the case that never cleans up
+    support.shell(
+      ("cd %s; printf data > f; ln -s f l; mkfifo p"):format(support.quote(folder.path))
+    )
+    local operation, resource = setup(folder.path .. "/")
+    function operation.cleanup()
+      if resource then resource:close() end
+      remove(setmetatable(folder, nil))
+    end
+    return operation
+  end
+end
+
+--- Nothing can hold up the pool, so `call` waits behind a gate. Cancellations in the turns after
+--- `complete` then meet its job queued, running and finished.
+local function gated(call, result, check)
+  local gate = ml.Event()
+  return {
+    start = function()
+      gate:wait()
+      return call()
+    end,
+    complete = function()
+      gate:set()
+    end,
+    results = { result },
+    keeps_result = check ~= nil,
+    check = check,
+  }
+end
+
+-- Each is true if it got the right answer.
+local QUERIES = {
+  read_file = function(at)
+    return fs.read_file(at .. "f") == "data"
+  end,
+  stat = function(at)
+    return fs.stat(at .. "l").size == 4
+  end,
+  lstat = function(at)
+    return fs.lstat(at .. "l").type == "link"
+  end,
+  list = function(at)
+    return #fs.list(at) == 3
+  end,
+  readlink = function(at)
+    return fs.readlink(at .. "l") == "f"
+  end,
+  realpath = function(at)
+    return fs.realpath(at .. "l"):sub(-2) == "/f"
+  end,
+  open = function(at)
+    return fs.open(at .. "f"):abort()
+  end,
+  watch = function(at)
+    return fs.watch(at):close()
+  end,
+}
+
+for name, query in pairs(QUERIES) do
+  add(name, function(at)
+    return gated(function()
+      return query(at)
+    end, true)
+  end)
+end
+
+-- A call, with "@" for the folder, and a shell test of its effect. Most would fail if done twice.
+local CHANGES = {
+  write_file = { { "write_file", "@g", "data" }, "cmp f g" },
+  atomic_write_file = { { "write_file", "@g", "data", { atomic = true } }, "cmp f g" },
+  exclusive_open = { { "open", "@g", "wx" }, "test -f g" },
+  copy = { { "copy", "@f", "@g" }, "cmp f g" },
+  rename = { { "rename", "@f", "@g" }, "test -f g" },
+  link = { { "link", "@f", "@g" }, "test f -ef g" },
+  symlink = { { "symlink", "f", "@g" }, "test -L g" },
+  chmod = { { "chmod", "@f", tonumber("700", 8) }, "test -x f" },
+  mkdir = { { "mkdir", "@d" }, "test -d d" },
+  mkdir_with_parents = { { "mkdir", "@d/e", { parents = true } }, "test -d d/e" },
+  remove = { { "remove", "@f" }, "test ! -e f" },
+  temp_file = { { "temp_file" }, "test $(ls | wc -l) = 3" },
+  temp_dir = { { "temp_dir" }, "test $(ls | wc -l) = 3" },
+}
+
+for name, change in pairs(CHANGES) do
+  add(name, function(at)
+    local call = { change[1][1], { dir = at } }
+    for i, word in ipairs(change[1]) do
+      call[i] = type(word) == "string" and word:gsub("^@", at) or word
+    end
+    return gated(
+      function()
+        local result = assert(fs[call[1]](table.unpack(call, 2)))
+        return result == true or result:close()
+      end,
+      true,
+      function()
+        lu.assertEquals(support.shell(("cd %s && %s"):format(support.quote(at), change[2])).code, 0)
+      end
+    )
+  end)
+end
+
+add("walk", function(at)
+  local step = fs.walk(at, { follow_links = true })
+  return gated(function()
+    return (step())
+  end, at .. "f")
+end)
+
+add("file read", function(at)
+  local file = assert(fs.open(at .. "f"))
+  return gated(function()
+    return file:read("a")
+  end, "data"), file
+end)
+
+add("file seek", function(at)
+  local file = assert(fs.open(at .. "f", "a"))
+  local operation = gated(function()
+    return file:seek()
+  end, 8)
+  local open_gate = operation.complete
+  function operation.complete()
+    open_gate()
+    file:write("more")
+  end
+  return operation, file
+end)
+
+add("open of a FIFO with no reader", function(at)
+  local operation, reader = { results = { true } }, nil
+  function operation.start()
+    return fs.open(at .. "p", "w"):abort()
+  end
+  function operation.complete()
+    reader = assert(io.open(at .. "p", "r+"))
+    ml.sleep(0.009)
+  end
+  operation.keeps_result = true
+  return operation, {
+    close = function()
+      if reader then reader:close() end
+    end,
+  }
+end)
+
+add("Watch:read", function(at)
+  local watch = assert(fs.watch(at))
+  return {
+    start = watch:events(),
+    complete = function()
+      support.write_file(at .. "g", "")
+    end,
+    results = { { path = at .. "g", kind = "created" } },
+  },
+    watch
+end)
+
+return rows

@@ -1,0 +1,38 @@
+-- What the tests of moonloop.fs share.
+local lu = require "luaunit"
+local scenario = require "scenario"
+local support = require "support"
+
+local files = {}
+
+--- A scenario suite whose tests each get a new folder, as a function from a name to its path.
+function files.suite()
+  local suite = scenario.suite()
+  local add = getmetatable(suite).__newindex
+  return setmetatable(suite, {
+    __newindex = function(_, name, body)
+      add(suite, name, name:find("^test") and function()
+        local folder <close> = support.folder()
+        body(function(inside)
+          return inside and folder.path .. "/" .. inside or folder.path
+        end)
+      end or body)
+    end,
+  })
+end
+
+--- Runs a shell command in a folder, and returns its output.
+function files.shell(folder, command)
+  local result = support.shell(("cd %s && %s"):format(support.quote(folder), command))
+  lu.assertEquals({ result.code, result.stderr }, { 0, "" })
+  return result.stdout
+end
+
+--- Asserts that `...` is a failure with that code, and whose message names the path.
+function files.assert_fails(code, path, ...)
+  local result, message, actual = ...
+  lu.assertEquals({ result, actual }, { nil, code })
+  lu.assertStrContains(message, path)
+end
+
+return files
