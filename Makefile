@@ -24,7 +24,7 @@ COMPILE = -std=c11 -D_GNU_SOURCE -Wall -Wextra -Iruntime -I$(BUILD) $(LUA_CFLAGS
 CODEGEN = -fPIC -fvisibility=hidden -fno-plt
 
 LUA_MODULES = $(wildcard lua/moonloop/*.lua lua/moonloop/internal/*.lua)
-MODULE_SOURCES = $(wildcard runtime/core/*.c runtime/io/*.c) runtime/host/module.c
+MODULE_SOURCES = $(wildcard runtime/core/*.c runtime/io/*.c) runtime/host/module.c runtime/host/api.c
 MODULE_OBJECTS = $(MODULE_SOURCES:runtime/%.c=$(BUILD)/obj/%.o)
 
 .PHONY: all module setup run test test-module test-sanitized install-module rock clean
@@ -56,7 +56,7 @@ $(BUILD)/builtins.inc: tools/embed.lua $(LUA_MODULES) | $(AFTER_SETUP)
 	@mkdir -p $(@D)
 	$(LUA) tools/embed.lua $@ $(LUA_MODULES)
 
-$(BUILD)/obj/host/preload.o: $(BUILD)/builtins.inc
+$(BUILD)/obj/host/open.o: $(BUILD)/builtins.inc
 $(BUILD)/obj/host/main.o: COMPILE += $(ALLOCATOR_FLAGS)
 
 # nodelete: libuv's threads may return into the module after lua_close has unloaded it.
@@ -64,7 +64,7 @@ $(BUILD)/lib/moonloop/core.so: $(MODULE_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) -shared -Wl,-z,nodelete $(CFLAGS) $(LDFLAGS) $^ $(UV_LIBS) -lm -o $@
 
-$(BUILD)/libmoonloop.a: $(MODULE_OBJECTS) $(BUILD)/obj/host/preload.o
+$(BUILD)/libmoonloop.a: $(MODULE_OBJECTS) $(BUILD)/obj/host/open.o
 	$(RM) $@
 	$(AR) rcs $@ $^
 

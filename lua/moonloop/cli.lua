@@ -182,8 +182,8 @@ local function finish(outcome)
   if not (outcome.failed or outcome.signal) then attempt(outcome, core.loop.run) end
   attempt(outcome, core.loop.shutdown)
   local signal = outcome.signal or core.acknowledge_interrupt()
-  if signal then core.die_by_signal(signal) end
-  return outcome.failed and 1 or 0
+  if signal then core.die_at_close(signal) end
+  return (outcome.failed or signal) and 1 or 0
 end
 
 ---Stands in for closing the root by force, which the main thread does not allow.
@@ -208,7 +208,7 @@ function cli.main(argv)
     root:exception()
     take_failure(outcome, failure)
   elseif root:cancelled() and not core.acknowledge_interrupt() then
-    report.log("the script was cancelled")
+    core.log("the script was cancelled")
     outcome.failed = true
   end
   return finish(outcome)

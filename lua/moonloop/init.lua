@@ -9,7 +9,11 @@ local run = require "moonloop.internal.run"
 local watchers = require "moonloop.internal.watchers"
 
 -- Here, because the folder of this file is how C tells moonloop's frames from the user's.
-core.set_hooks { report = report.failure, deadlock = report.deadlock }
+core.set_hooks {
+  report = report.failure,
+  deadlock = report.deadlock,
+  begin_shutdown = run.begin_shutdown,
+}
 
 ---@class moonloop
 local ml = {
@@ -67,7 +71,7 @@ end
 ---@param err any
 ---@return string
 function ml.traceback(err)
-  return report.describe(err) .. "\n" .. report.traceback(core.failure_of(err))
+  return report.with_traceback(core.failure_of(err))
 end
 
 ---Waits until the descriptor has something to read, or has reached its end.

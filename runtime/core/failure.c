@@ -180,11 +180,8 @@ void ml_report(lua_State *L, ml_loop *loop, const char *origin) {
   loop->current = NULL;
   loop->active = NULL;
   loop->turning = true;
-  if (lua_pcall(L, 2, 0, 0) != LUA_OK) {
-    (void)fprintf(stderr, "moonloop: an error could not be reported: %s\n",
-                  lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "?");
-    lua_pop(L, 1);
-  }
+  if (lua_pcall(L, 2, 0, 0) != LUA_OK)
+    ml_log_error(L, &loop->host, "an error could not be reported");
   loop->current = current;
   loop->active = active;
   loop->turning = turning;
@@ -242,7 +239,7 @@ static void fire_sweep(lua_State *L, ml_loop *loop, ml_timer *timer) {
 }
 
 int ml_report_all_unseen(lua_State *L) {
-  ml_loop *loop = ml_loop_find(L);
+  ml_loop *loop = ml_loop_require(L);
   report_unseen(L, loop, INFINITY);
   while (!ml_list_is_empty(&loop->at_run_end)) {
     ml_action *action = ML_CONTAINER(loop->at_run_end.next, ml_action, entry.link);
@@ -270,7 +267,7 @@ static int rethrow(lua_State *L) {
 
 void ml_open_failure(lua_State *L) {
   ml_loop *loop = ml_loop_find(L);
-  loop->first_unseen = loop->next_unseen = 1;
+  if (loop->next_unseen == 0) loop->first_unseen = loop->next_unseen = 1;
   loop->unseen_timer.fire = fire_sweep;
   ml_action_init(&loop->unseen_sweep, run_sweep);
   static const luaL_Reg functions[] = {{"report_unseen", ml_report_all_unseen},

@@ -1,5 +1,6 @@
 #include "core/future.h"
 
+#include "core/completer.h"
 #include "core/core.h"
 #include "core/errors.h"
 #include "core/failure.h"
@@ -158,7 +159,9 @@ static int future_cancel(lua_State *L) {
   ml_loop *loop = ml_loop_of(L);
   ml_future *future = ml_check_object(L, 1, &ml_future_type);
   lua_settop(L, 2);
-  lua_pushboolean(L, ml_future_settle(L, loop, future, 1, ML_CANCELLED, 1));
+  bool settled = ml_future_settle(L, loop, future, 1, ML_CANCELLED, 1);
+  if (future->has_completer) ml_completer_cancelled(L, loop, 1);
+  lua_pushboolean(L, settled);
   return 1;
 }
 
@@ -244,11 +247,16 @@ static int future_remove_done_callback(lua_State *L) {
   return 1;
 }
 
-static int new_future(lua_State *L) {
-  ml_loop *loop = ml_loop_of(L);
-  ml_future_init(lua_newuserdatauv(L, sizeof(ml_future), 1), &ml_future_type);
+ml_future *ml_future_new(lua_State *L, ml_loop *loop) {
+  ml_future *future = lua_newuserdatauv(L, sizeof *future, 1);
+  ml_future_init(future, &ml_future_type);
   ml_push_stored(L, loop, ML_FUTURE_METATABLE);
   lua_setmetatable(L, -2);
+  return future;
+}
+
+static int new_future(lua_State *L) {
+  ml_future_new(L, ml_loop_of(L));
   return 1;
 }
 

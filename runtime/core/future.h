@@ -12,6 +12,7 @@ typedef struct {
   ml_link waiters; /* entries: tasks and done callbacks, in the order added */
   int count;       /* of done callbacks while pending, then of results */
   uint8_t state;
+  bool has_completer;
 } ml_future;
 
 extern const ml_type ml_future_type, ml_task_type;
@@ -33,6 +34,9 @@ static inline void ml_future_init(ml_future *future, const ml_type *type) {
   *future = (ml_future){.type = type};
   ml_list_init(&future->waiters);
 }
+
+/* Pushes a Future. May raise a memory error and run finalizers. */
+ml_future *ml_future_new(lua_State *L, ml_loop *loop);
 
 /* Pops `count` values, and settles the future at the absolute `index` with them: its results, one
  * failure, or one reason. Returns false if it was done already. May raise a memory error, which

@@ -59,6 +59,7 @@ bool ml_heap_add(ml_loop *loop, ml_heap *heap, ml_timer *timer, double when) {
     if (!resize(loop, heap, heap->capacity ? heap->capacity * 2 : MIN_CAPACITY)) return false;
   }
   sift_up(heap, heap->count++, (ml_deadline){when, heap->next_serial++, timer});
+  if (ML_RARELY(loop->ready.is_dozing)) ml_rouse(&loop->ready);
   return true;
 }
 
@@ -66,6 +67,7 @@ void ml_heap_remove(ml_loop *loop, ml_heap *heap, ml_timer *timer) {
   if (timer->position == 0) return;
   size_t hole = timer->position - 1;
   timer->position = 0;
+  if (ML_RARELY(loop->ready.is_dozing)) ml_rouse(&loop->ready);
   ml_deadline last = heap->deadlines[--heap->count];
   if (hole < heap->count) sift_up(heap, sink_hole(heap, hole), last);
   if (heap->capacity > SHRINK_ABOVE && heap->count < heap->capacity / 8)

@@ -57,6 +57,7 @@ static void update_handlers(const ml_loop *loop) {
 static void hold(ml_loop *loop) {
   ml_loop *nobody = NULL;
   loop->interrupt_holds++;
+  if (!(loop->host.flags & MOONLOOP_SIGNALS)) return;
   atomic_compare_exchange_strong(&process.owner, &nobody, loop);
   update_handlers(loop);
 }
@@ -123,20 +124,24 @@ static int acknowledge_interrupt(lua_State *L) {
   return push_signal(L, received);
 }
 
-/* die_by_signal(name), for the command. */
-static int die_by_signal(lua_State *L) {
+/* die_at_close(name), for the command: closing the state first ends its children and files. */
+static int die_at_close(lua_State *L) {
   static const char *const names[] = {"SIGINT", "SIGTERM", NULL};
-  int number = SIGNALS[luaL_checkoption(L, 1, NULL, names)];
-  (void)fflush(NULL);
-  die_by(number);
+  ml_loop_of(L)->fatal_signal = SIGNALS[luaL_checkoption(L, 1, NULL, names)];
   return 0;
+}
+
+void ml_interrupt_die_if_asked(const ml_loop *loop) {
+  if (loop->fatal_signal == 0) return;
+  (void)fflush(NULL);
+  die_by(loop->fatal_signal);
 }
 
 void ml_open_interrupt(lua_State *L) {
   static const luaL_Reg functions[] = {{"hold_interrupts", hold_interrupts},
                                        {"release_interrupts", release_interrupts},
                                        {"acknowledge_interrupt", acknowledge_interrupt},
-                                       {"die_by_signal", die_by_signal},
+                                       {"die_at_close", die_at_close},
                                        {NULL, NULL}};
   ml_add_functions(L, functions);
 }

@@ -21,4 +21,7 @@ void ml_interrupt_set_watched(ml_loop *loop, int signal, bool watched);
 
 void ml_interrupt_release_all(ml_loop *loop);
 
+/* The last thing that a closing loop does. */
+void ml_interrupt_die_if_asked(const ml_loop *loop);
+
 #endif

@@ -1,17 +1,26 @@
 /* Making and ending the loop. */
 #include "core/loop.h"
 
-#include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "core/completer.h"
 #include "core/core.h"
 #include "core/failure.h"
 #include "core/interrupt.h"
+#include "core/poll.h"
 #include "core/scope.h"
 
-const ml_type ml_loop_type = {"Loop", sizeof(ml_loop)};
+const ml_type ml_loop_type = {"Loop", 0};
 
-static const char loop_key = 0;
+/* The userdata whose finalizer closes the loop. Later finalizers still look at the loop, so it lies
+ * in this; except with a borrowed libuv, whose callbacks come later still. */
+typedef struct {
+  ml_loop *loop;
+  ml_loop in_place;
+} owner;
+
+static const char loop_key = 0, owner_key = 0;
 
 void ml_push_loop(lua_State *L) { lua_rawgetp(L, LUA_REGISTRYINDEX, &loop_key); }
 
@@ -46,30 +55,32 @@ void ml_push_hook(lua_State *L, ml_loop *loop, const char *name) {
   lua_remove(L, -2);
 }
 
-/* libuv aborts if a descriptor of its own lands on 0 to 2. Each filler is opened the wrong way
- * round, so using it still fails as the closed descriptor did. */
-static void fill_closed_standard_descriptors(void) {
-  for (int fd = 0; fd <= 2; fd++)
-    if (fcntl(fd, F_GETFD) < 0) (void)open("/dev/null", fd == 0 ? O_WRONLY : O_RDONLY);
+ml_loop *ml_loop_require(lua_State *L) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  ml_loop *loop = ml_loop_find(L);
+  if (!loop) ml_misuse(L, "this Lua state has no loop: call moonloop_open first");
+  if (loop->closed) ml_misuse(L, "the loop has been closed with its Lua state");
+  return loop;
 }
 
-static int start_libuv(ml_loop *loop) {
-  fill_closed_standard_descriptors();
-  int status = uv_loop_init(&loop->uv);
-  if (status < 0) return status;
-  loop->uv.data = loop;
-  status = uv_async_init(&loop->uv, &loop->wake, NULL);
-  if (status < 0) {
-    uv_loop_close(&loop->uv);
-    return status;
-  }
-  uv_unref((uv_handle_t *)&loop->wake);
-  return uv_timer_init(&loop->uv, &loop->alarm);
+void ml_log(const moonloop_options *host, const char *text, size_t length) {
+  if (host->log)
+    host->log(host->data, text, length);
+  else
+    (void)fprintf(stderr, "moonloop: %.*s\n", (int)length, text);
+}
+
+void ml_log_error(lua_State *L, const moonloop_options *host, const char *what) {
+  char text[512];
+  (void)snprintf(text, sizeof text, "%s: %s", what,
+                 lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : luaL_typename(L, -1));
+  lua_pop(L, 1);
+  ml_log(host, text, strlen(text));
 }
 
 static int loop_gc(lua_State *L) {
-  ml_loop *loop = ml_loop_upvalue(L);
-  if (loop->closed) return 0;
+  ml_loop *loop = ((owner *)lua_touserdata(L, 1))->loop;
+  if (!loop) return 0;
   /* A host that only ticks has no run whose end would report these. */
   lua_pushcfunction(L, ml_report_all_unseen);
   lua_pcall(L, 0, 0, 0);
@@ -77,25 +88,22 @@ static int loop_gc(lua_State *L) {
   loop->current = NULL;
   loop->active = loop->resuming = NULL;
   ml_interrupt_release_all(loop);
+  ml_completers_close(loop);
   while (!ml_list_is_empty(&loop->resources)) {
     ml_resource *resource = ML_CONTAINER(loop->resources.next, ml_resource, link);
     resource->destroy(resource);
   }
-  uv_close((uv_handle_t *)&loop->alarm, NULL);
-  uv_close((uv_handle_t *)&loop->wake, NULL);
-  while (uv_run(&loop->uv, UV_RUN_DEFAULT) != 0) continue;
-  uv_loop_close(&loop->uv);
   ml_heap_free(loop, &loop->schedule.heap);
   ml_scopes_free(loop);
+  ml_poll_close(loop);
+  ml_interrupt_die_if_asked(loop);
   return 0;
 }
 
-/* Gives the loop on top of the stack its store. May raise a memory error. */
-static void make_store(lua_State *L, ml_loop *loop) {
-  loop->store = lua_newthread(L);
-  lua_setiuservalue(L, -2, 1);
-  if (!lua_checkstack(loop->store, ML_STORE_SIZE + LUA_MINSTACK)) ml_raise_no_memory(L);
-  lua_settop(loop->store, ML_STORE_SIZE);
+/* Pushes a thread for `ml_loop.store`. May raise a memory error. */
+static lua_State *push_store(lua_State *L) {
+  lua_State *store = lua_newthread(L);
+  if (!lua_checkstack(store, ML_STORE_SIZE + LUA_MINSTACK)) ml_raise_no_memory(L);
   for (ml_stored which = ML_ANCHORS; which <= ML_ERROR_METATABLE; which++) {
     lua_newtable(L);
     if (which >= ML_NAMES && which <= ML_NESTED) {
@@ -104,34 +112,58 @@ static void make_store(lua_State *L, ml_loop *loop) {
       lua_setfield(L, -2, "__mode");
       lua_setmetatable(L, -2);
     }
-    ml_set_stored(L, loop, which);
+    lua_xmove(L, store, 1);
   }
+  lua_settop(store, ML_STORE_SIZE);
+  return store;
 }
 
-ml_loop *ml_loop_new(lua_State *L) {
-  ml_loop *loop = lua_newuserdatauv(L, sizeof *loop, 1);
+static void init_state(lua_State *L, ml_loop *loop, const moonloop_options *host) {
   memset(loop, 0, sizeof *loop);
-  loop->type = &ml_loop_type;
-  loop->closed = true; /* until there is something to close */
+  loop->host = *host;
   loop->allocate = lua_getallocf(L, &loop->allocator_data);
+  if (host->uv) {
+    loop->allocate = ml_allocate_beyond_state;
+    loop->allocator_data = loop;
+  }
   loop->time_offset = -ml_real_time();
+  ml_list_init(&loop->ready.entries);
   ml_list_init(&loop->after_step);
   ml_list_init(&loop->at_run_end);
   ml_list_init(&loop->resources);
   ml_entry_init(&loop->turn_end, ML_ENTRY_TURN_END);
-  make_store(L, loop);
-  ml_ready_init(L, loop);
+  lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
+  loop->main_thread = lua_tothread(L, -1);
+  lua_pop(L, 1);
+}
 
-  lua_pushvalue(L, -1);
+void ml_loop_new(lua_State *L, const moonloop_options *host) {
+  /* Everything that can raise comes before there is anything to leak. */
+  lua_newtable(L);
+  lua_pushcfunction(L, loop_gc);
+  lua_setfield(L, -2, "__gc");
+  owner *owner = lua_newuserdatauv(L, sizeof *owner, 1);
+  owner->loop = NULL;
+  lua_insert(L, -2);
+  lua_setmetatable(L, -2);
+  lua_State *store = push_store(L);
+  lua_setiuservalue(L, -2, 1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &owner_key);
+  lua_pushboolean(L, false);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &loop_key);
-  static const luaL_Reg metamethods[] = {{"__gc", loop_gc}, {NULL, NULL}};
-  ml_define_type(L, &ml_loop_type, NULL, metamethods);
-  ml_set_type(L, &ml_loop_type);
 
-  int status = start_libuv(loop);
-  if (status < 0) luaL_error(L, "cannot start the event loop: %s", uv_strerror(status));
-  loop->closed = false;
-  return loop;
+  ml_loop *loop = host->uv ? malloc(sizeof *loop) : &owner->in_place;
+  if (!loop) ml_raise_no_memory(L);
+  init_state(L, loop, host);
+  loop->store = store;
+  int status = ml_poll_open(loop, host->uv);
+  if (status < 0) {
+    if (host->uv) free(loop);
+    ml_misuse(L, "cannot start the event loop: %s", uv_strerror(status));
+  }
+  owner->loop = loop;
+  lua_pushlightuserdata(L, loop);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &loop_key);
 }
 
 static int loop_call_soon(lua_State *L) {
@@ -166,11 +198,22 @@ static int set_hooks(lua_State *L) {
   return 0;
 }
 
+/* log(text) */
+static int log_text(lua_State *L) {
+  size_t length;
+  const char *text = luaL_checklstring(L, 1, &length);
+  ml_log(&ml_loop_upvalue(L)->host, text, length);
+  return 0;
+}
+
 void ml_open_loop(lua_State *L) {
   static const luaL_Reg methods[] = {{"call_soon", loop_call_soon}, {NULL, NULL}};
-  static const luaL_Reg functions[] = {
-      {"get_running_loop", get_running_loop}, {"set_hooks", set_hooks}, {NULL, NULL}};
-  ml_add_methods(L, &ml_loop_type, methods);
+  static const luaL_Reg functions[] = {{"get_running_loop", get_running_loop},
+                                       {"set_hooks", set_hooks},
+                                       {"log", log_text},
+                                       {NULL, NULL}};
+  ml_ready_init(L, ml_loop_find(L));
+  ml_define_type(L, &ml_loop_type, methods, NULL);
   ml_add_functions(L, functions);
   ml_push_methods(L, &ml_loop_type);
   ml_loop_find(L)->face = lua_topointer(L, -1);

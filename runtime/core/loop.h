@@ -11,6 +11,7 @@
 #include "core/heap.h"
 #include "core/object.h"
 #include "core/ready.h"
+#include "include/moonloop.h"
 
 #define ML_RARELY(condition) __builtin_expect(!!(condition), 0)
 #define ML_USUALLY(condition) __builtin_expect(!!(condition), 1)
@@ -28,6 +29,7 @@ typedef enum {
   ML_HOOKS,       /* the Lua functions that C calls */
   ML_NAMES,       /* weak: task -> name */
   ML_REASONS,     /* weak: task -> why it was cancelled */
+  ML_COMPLETERS,  /* weak: future -> its completer */
   ML_NESTED,      /* weak: waiting coroutine -> the one it resumed, or true for the innermost */
   ML_ERROR_METATABLE,
   ML_FUTURE_METATABLE,
@@ -53,7 +55,6 @@ typedef struct ml_resource {
 } ml_resource;
 
 struct ml_loop {
-  const ml_type *type;
   ml_task *current;    /* NULL in callbacks and outside the loop */
   lua_State *active;   /* the one coroutine that may wait now */
   lua_State *resuming; /* tells the loop's own resume from a stranger's */
@@ -89,6 +90,7 @@ struct ml_loop {
 
   atomic_int interrupt; /* a signal that has arrived and not been acted on */
   int interrupt_holds;
+  int fatal_signal; /* the command dies by it once the loop has closed */
   bool root_holds_interrupts;
   unsigned watched_signals; /* a bit for each signal that the program handles itself */
 
@@ -98,15 +100,36 @@ struct ml_loop {
   ml_link resources;
   lua_Alloc allocate;
   void *allocator_data;
-  uv_loop_t uv;
+
+  size_t completers; /* whose futures are pending */
+  atomic_bool has_completions;
+  struct ml_mailbox *mailbox;
+  ml_resource mailbox_user;
+
+  moonloop_options host;
+  lua_State *main_thread;
+  bool is_polled_by_host;
+  bool is_orphaned; /* it borrows libuv, and its Lua state is gone */
+  size_t blocks;    /* what an orphan still waits for */
+  uv_loop_t *libuv, own_libuv;
   uv_timer_t alarm;
   uv_async_t wake;
+  uv_idle_t idle; /* runs the turns on a borrowed libuv */
 };
 
 extern const ml_type ml_loop_type;
 
-/* Pushes a new loop. Raises if memory or descriptors run out. */
-ml_loop *ml_loop_new(lua_State *L);
+/* Gives the state its loop. Raises if memory or descriptors run out. */
+void ml_loop_new(lua_State *L, const moonloop_options *host);
+
+/* For the C API. Makes room on the stack. Raises if the state has no open loop. */
+ml_loop *ml_loop_require(lua_State *L);
+
+/* To the host's log, or stderr. */
+void ml_log(const moonloop_options *host, const char *text, size_t length);
+
+/* Pops an error that has nowhere else to go, and logs it. Does not allocate. */
+void ml_log_error(lua_State *L, const moonloop_options *host, const char *what);
 
 /* For code without upvalues. NULL if the module was never opened. */
 ml_loop *ml_loop_find(lua_State *L);

@@ -42,7 +42,7 @@ static void recycle_oldest(ml_loop *loop) {
 }
 
 void ml_ready_init(lua_State *L, ml_loop *loop) {
-  ml_list_init(&loop->ready.entries);
+  if (loop->ready.oldest) return;
   ml_ready_add_spare(L, loop);
   loop->ready.oldest = loop->ready.newest = take_spare(&loop->ready);
 }
@@ -68,6 +68,7 @@ void ml_ready_add_callback(lua_State *L, ml_loop *loop, int size) {
   batch->sizes[batch->added++] = size;
   batch->values_added += size;
   loop->ready.callbacks_added++;
+  if (ML_RARELY(loop->ready.is_dozing)) ml_rouse(&loop->ready);
   lua_xmove(L, batch->values, size);
 }
 

@@ -5,6 +5,7 @@
 #include "core/core.h"
 #include "core/failure.h"
 #include "core/interrupt.h"
+#include "core/poll.h"
 #include "core/step.h"
 #include "core/timer.h"
 #include "core/wait.h"
@@ -24,59 +25,10 @@ typedef struct drive {
   ml_task *closing; /* a task to close by force, instead of turning */
 } drive;
 
-/* Longer sleeps are taken in pieces, so that no delay overflows. */
-static const double LONGEST_POLL_SECONDS = 3600;
-
-static void on_alarm(uv_timer_t *alarm) {
-  /* libuv 1.44 runs timers before it polls, and would then block with none left. */
-  uv_stop(alarm->loop);
-}
-
-static void poll_until(ml_loop *loop, double when) {
-  double seconds = fmin(when - ml_now(loop), LONGEST_POLL_SECONDS);
-  if (seconds <= 0) {
-    if (uv_loop_alive(&loop->uv)) uv_run(&loop->uv, UV_RUN_NOWAIT);
-    return;
-  }
-  uv_update_time(&loop->uv);
-  uv_timer_start(&loop->alarm, on_alarm, (uint64_t)ceil(seconds * 1000), 0);
-  uv_run(&loop->uv, UV_RUN_ONCE);
-  uv_timer_stop(&loop->alarm);
-}
-
 static bool is_idle(const ml_loop *loop) { return ml_ready_is_empty(&loop->ready); }
 
-/* The timer that reports unseen failures is not work. */
-static bool has_timers(const ml_loop *loop) {
-  return loop->schedule.heap.count > (loop->unseen_timer.position != 0);
-}
-
-static bool could_be_woken(const ml_loop *loop) {
-  return has_timers(loop) || uv_loop_alive(&loop->uv);
-}
-
-static void poll_io(ml_loop *loop, bool may_block) {
-  const ml_heap *heap = &loop->schedule.heap;
-  bool blocks = may_block && is_idle(loop);
-  if (ML_USUALLY(!blocks) || loop->virtual_time) {
-    if (uv_loop_alive(&loop->uv)) uv_run(&loop->uv, UV_RUN_NOWAIT);
-    if (ML_USUALLY(!loop->virtual_time) || !is_idle(loop)) return;
-  }
-  double next = heap->count > 0 ? heap->deadlines[0].when : INFINITY;
-  if (loop->virtual_time && next > loop->virtual_now) {
-    if (loop->outstanding == 0 && next < INFINITY)
-      loop->virtual_now = next;
-    else if (blocks && could_be_woken(loop))
-      poll_until(loop, INFINITY);
-  } else if (blocks && heap->count == 0) {
-    uv_run(&loop->uv, UV_RUN_ONCE);
-  } else if (blocks) {
-    poll_until(loop, next);
-  }
-}
-
 static void start_turn(lua_State *L, ml_loop *loop, bool may_block) {
-  poll_io(loop, may_block);
+  ml_poll(loop, may_block);
   if (loop->schedule.heap.count > 0) ml_fire_loop_timers(L, loop);
   ml_ready_add(&loop->ready, &loop->turn_end);
 }
@@ -142,7 +94,7 @@ static ending check_ending(ml_loop *loop, const drive *drive) {
   if (ML_RARELY(loop->stopping) && purpose != FOR_ROOT && drive->has_turned) return STOPPED;
   if (purpose == FOR_LOOSE_TASKS && loop->loose_task_count == 0) return DONE;
   if (purpose == FOR_UNSENT && loop->unsent == 0) return DONE;
-  if (ML_USUALLY(!is_idle(loop)) || could_be_woken(loop)) return GOING;
+  if (ML_USUALLY(!is_idle(loop)) || ml_could_be_woken(loop)) return GOING;
   if (loop->task_count == 0 && purpose != FOR_ROOT) return DONE;
   if (loop->stopping && purpose != FOR_ROOT) return STOPPED;
   return ml_wake_broken_tasks(loop) ? GOING : DEADLOCKED;
@@ -184,6 +136,7 @@ static int protect_drive(lua_State *L, ml_loop *loop, drive *drive) {
   ml_task *current = loop->current;
   lua_State *active = loop->active;
   loop->turning = true;
+  loop->ready.is_dozing = false;
   int status;
   lua_pushcfunction(L, ml_on_callback_error);
   int handler = lua_gettop(L);
@@ -206,6 +159,7 @@ static int protect_drive(lua_State *L, ml_loop *loop, drive *drive) {
   loop->turning = false;
   loop->current = current;
   loop->active = active;
+  ml_doze(loop);
   return status;
 }
 
@@ -247,13 +201,19 @@ static void check_can_turn(lua_State *L, const ml_loop *loop) {
   if (loop->root && loop->root->phase != ML_RUNNING) ml_misuse(L, "the script is waiting");
 }
 
+/* Returns the loop, if Lua may turn it now. */
+static ml_loop *check_own_loop(lua_State *L, ml_loop *loop) {
+  if (ml_is_borrowed(loop)) ml_misuse(L, "the loop belongs to the host, which runs it");
+  check_can_turn(L, loop);
+  return loop;
+}
+
 static int can_turn(lua_State *L) {
-  check_can_turn(L, ml_loop_of(L));
+  check_own_loop(L, ml_loop_of(L));
   return 0;
 }
 
 static void run_or_raise(lua_State *L, ml_loop *loop, drive *drive) {
-  check_can_turn(L, loop);
   /* What a budget or the root left of the last turn starts the new one. */
   ml_unlink(&loop->turn_end.link);
   if (protect_drive(L, loop, drive) != LUA_OK) ml_raise(L);
@@ -261,7 +221,7 @@ static void run_or_raise(lua_State *L, ml_loop *loop, drive *drive) {
 
 /* drive(purpose): turns the loop, and returns why it ended. */
 static int drive_loop(lua_State *L) {
-  ml_loop *loop = ml_loop_of(L);
+  ml_loop *loop = check_own_loop(L, ml_loop_of(L));
   drive drive = {.purpose = (purpose)luaL_checkoption(L, 1, NULL, PURPOSES)};
   run_or_raise(L, loop, &drive);
   loop->stopping = false;
@@ -271,7 +231,7 @@ static int drive_loop(lua_State *L) {
 
 /* close_by_force(task) */
 static int close_by_force(lua_State *L) {
-  ml_loop *loop = ml_loop_of(L);
+  ml_loop *loop = check_own_loop(L, ml_loop_of(L));
   drive drive = {.closing = ml_check_object(L, 1, &ml_task_type)};
   if (drive.closing != loop->root) run_or_raise(L, loop, &drive);
   return 0;
@@ -282,17 +242,67 @@ static int drop_callbacks(lua_State *L) {
   return 0;
 }
 
-static int loop_tick(lua_State *L) {
-  ml_loop *loop = ml_loop_self(L);
-  drive drive = {.purpose = FOR_ONE_TURN};
-  if (!lua_isnoneornil(L, 2)) drive.deadline = ml_real_time() + fmax(ml_check_seconds(L, 2), 0);
+/* `budget` is negative for none. */
+static void tick(lua_State *L, ml_loop *loop, double budget) {
+  drive drive = {.purpose = FOR_ONE_TURN, .deadline = budget < 0 ? 0 : ml_real_time() + budget};
   run_or_raise(L, loop, &drive);
   ml_unlink(&loop->turn_end.link);
+}
+
+static bool has_work(const ml_loop *loop) {
+  return loop->task_count > 0 || !is_idle(loop) || ml_could_be_woken(loop);
+}
+
+static int loop_tick(lua_State *L) {
+  ml_loop *loop = ml_loop_self(L);
+  double budget = lua_isnoneornil(L, 2) ? -1 : fmax(ml_check_seconds(L, 2), 0);
+  tick(L, check_own_loop(L, loop), budget);
   const ml_heap *heap = &loop->schedule.heap;
-  lua_pushboolean(L, loop->task_count > 0 || !is_idle(loop) || could_be_woken(loop));
+  lua_pushboolean(L, has_work(loop));
   lua_pushboolean(L,
                   !is_idle(loop) || (heap->count > 0 && heap->deadlines[0].when <= ml_now(loop)));
   return 2;
+}
+
+/* Pops `count` arguments that are on the main thread. */
+static bool call_for_host(ml_loop *loop, lua_CFunction function, int count) {
+  lua_State *L = loop->main_thread;
+  lua_pushcfunction(L, function);
+  lua_insert(L, -count - 1);
+  if (lua_pcall(L, count, 0, 0) == LUA_OK) return true;
+  ml_log_error(L, &loop->host, "the loop could not go on");
+  return false;
+}
+
+static bool main_thread_is_usable(ml_loop *loop) {
+  static const char PROBLEM[] = "the loop could not go on: Lua's main thread cannot be called";
+  if (lua_status(loop->main_thread) == LUA_OK && lua_checkstack(loop->main_thread, 4)) return true;
+  ml_log(&loop->host, PROBLEM, sizeof PROBLEM - 1);
+  return false;
+}
+
+bool ml_call_for_host(ml_loop *loop, lua_CFunction function) {
+  return main_thread_is_usable(loop) && call_for_host(loop, function, 0);
+}
+
+static int protected_tick(lua_State *L) {
+  ml_loop *loop = ml_loop_require(L);
+  if (lua_toboolean(L, 2))
+    check_can_turn(L, loop);
+  else
+    check_own_loop(L, loop);
+  tick(L, loop, lua_tonumber(L, 1));
+  return 0;
+}
+
+int ml_tick_for_host(ml_loop *loop, double budget, bool is_from_libuv) {
+  if (!main_thread_is_usable(loop)) return -1;
+  lua_pushnumber(loop->main_thread, budget);
+  lua_pushboolean(loop->main_thread, is_from_libuv);
+  if (!call_for_host(loop, protected_tick, 2)) return -1;
+  /* A host that is woken rather than asking for the timeout must hear of what the turn left. */
+  if (loop->host.wake && !is_from_libuv && !is_idle(loop)) ml_rouse(&loop->ready);
+  return has_work(loop);
 }
 
 static int loop_stop(lua_State *L) {

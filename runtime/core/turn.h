@@ -7,6 +7,12 @@
 /* Turns the loop until the waiting root task is due. Raises on deadlock, with its wait undone. */
 void ml_turn_for_root(lua_State *L, ml_loop *loop);
 
+/* moonloop_tick. Runs on the main thread's stack, and never raises. */
+int ml_tick_for_host(ml_loop *loop, double budget, bool is_from_libuv);
+
+/* Calls the function there too. Logs its error, if it has one, and then returns false. */
+bool ml_call_for_host(ml_loop *loop, lua_CFunction function);
+
 /* Runs the action as soon as the running task or callback stops. */
 static inline void ml_after_step(ml_loop *loop, ml_action *action) {
   if (!ml_is_linked(&action->entry.link)) ml_list_append(&loop->after_step, &action->entry.link);

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "host/module.h"
+#include "include/moonloop.h"
 
 #ifdef ML_MIMALLOC
 #include <mimalloc.h>
@@ -61,7 +61,11 @@ static int run_command(lua_State *L) {
   int count = (int)lua_tointeger(L, 1);
   char **arguments = lua_touserdata(L, 2);
   luaL_openlibs(L);
-  ml_preload_modules(L);
+  if (!moonloop_open(
+          L, &(moonloop_options){.size = sizeof(moonloop_options), .flags = MOONLOOP_SIGNALS})) {
+    lua_pushinteger(L, EXIT_FAILURE);
+    return 1;
+  }
   lua_getglobal(L, "require");
   lua_pushliteral(L, "moonloop.cli");
   lua_call(L, 1, 1);

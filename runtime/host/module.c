@@ -7,13 +7,39 @@
 #include "core/turn.h"
 #include "io/io.h"
 
+/* In order, since later parts add to earlier ones' types. */
+/* clang-format off */
 static void (*const PARTS[])(lua_State *) = {
-    ml_open_loop,    ml_open_errors,   ml_open_failure, ml_open_future,    ml_open_task,
-    ml_open_turn,    ml_open_timer,    ml_open_scope,   ml_open_group,     ml_open_waiters,
-    ml_open_queue,   ml_open_clock,    ml_open_inspect, ml_open_coroutine, ml_open_interrupt,
-    ml_open_handle,  ml_open_watcher,  ml_open_stream,  ml_open_standard,  ml_open_address,
-    ml_open_socket,  ml_open_listener, ml_open_udp,     ml_open_fs,        ml_open_fs_watch,
-    ml_open_process, ml_open_signal};
+    ml_open_loop,
+    ml_open_errors,
+    ml_open_failure,
+    ml_open_future,
+    ml_open_task,
+    ml_open_turn,
+    ml_open_timer,
+    ml_open_scope,
+    ml_open_group,
+    ml_open_waiters,
+    ml_open_queue,
+    ml_open_clock,
+    ml_open_inspect,
+    ml_open_coroutine,
+    ml_open_interrupt,
+    ml_open_completer,
+    ml_open_handle,
+    ml_open_watcher,
+    ml_open_stream,
+    ml_open_standard,
+    ml_open_address,
+    ml_open_socket,
+    ml_open_listener,
+    ml_open_udp,
+    ml_open_fs,
+    ml_open_fs_watch,
+    ml_open_process,
+    ml_open_signal,
+};
+/* clang-format on */
 
 /* What the command needs and Lua's own library cannot tell it. */
 static void add_host_facts(lua_State *L) {
@@ -29,15 +55,19 @@ static void add_host_facts(lua_State *L) {
   lua_setfield(L, -2, "stdin_is_terminal");
 }
 
+void ml_ensure_loop(lua_State *L, const moonloop_options *host) {
+  if (ml_loop_find(L)) return;
+  /* A loop made now would never be finalized if the state is closing. */
+  if (ml_in_finalizer(L)) luaL_error(L, "moonloop cannot be first required in a __gc finalizer");
+  ml_loop_new(L, host);
+}
+
 int luaopen_moonloop_core(lua_State *L) {
   luaL_checkversion(L);
   /* A state has one loop, even if package.loaded is cleared. */
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, PARTS) != LUA_TNIL) return 1;
-  /* A loop made now would never be finalized if the state is closing. */
-  if (ml_in_finalizer(L)) luaL_error(L, "moonloop cannot be first required in a __gc finalizer");
+  ml_ensure_loop(L, &(moonloop_options){.flags = MOONLOOP_SIGNALS});
   lua_newtable(L);
-  ml_loop_new(L);
-  lua_pop(L, 1);
   for (size_t i = 0; i < sizeof PARTS / sizeof *PARTS; i++) PARTS[i](L);
   add_host_facts(L);
   lua_pushvalue(L, -1);

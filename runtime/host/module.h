@@ -1,12 +1,12 @@
 #ifndef ML_MODULE_H
 #define ML_MODULE_H
 
-#include <lua.h>
+#include "include/moonloop.h"
 
 /* require "moonloop.core" */
-__attribute__((visibility("default"))) int luaopen_moonloop_core(lua_State *L);
+MOONLOOP_API int luaopen_moonloop_core(lua_State *L);
 
-/* Puts the C module and the built-in Lua modules in package.preload. May raise a memory error. */
-void ml_preload_modules(lua_State *L);
+/* Gives the state a loop, unless it has one. Raises if memory or descriptors run out. */
+void ml_ensure_loop(lua_State *L, const moonloop_options *host);
 
 #endif

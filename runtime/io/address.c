@@ -124,7 +124,8 @@ static int look_up(lua_State *L) {
   /* libuv would cut a longer name short, and look up another. */
   int status = *name && strlen(name) <= 253 ? 0 : UV_EAI_NONAME;
   if (status == 0)
-    status = uv_getaddrinfo(&job->loop->uv, &job->request.lookup, on_looked_up, name, NULL, &hints);
+    status =
+        uv_getaddrinfo(job->loop->libuv, &job->request.lookup, on_looked_up, name, NULL, &hints);
   if (status == 0) return ml_job_await(L, job);
   ml_job_free(job);
   return ml_push_status(L, name, status);

@@ -104,8 +104,8 @@ static ssize_t start(file *file, file_phase phase, size_t size) {
   uv_buf_t buffer = uv_buf_init(ml_buffer_bytes(&file->block), (unsigned)size);
   file->request.data = file;
   int status = phase == READING
-                   ? uv_fs_read(&loop->uv, &file->request, fd, &buffer, 1, -1, on_done)
-                   : uv_fs_write(&loop->uv, &file->request, fd, &buffer, 1, -1, on_done);
+                   ? uv_fs_read(loop->libuv, &file->request, fd, &buffer, 1, -1, on_done)
+                   : uv_fs_write(loop->libuv, &file->request, fd, &buffer, 1, -1, on_done);
   if (status < 0) return status;
   file->phase = phase;
   file->drops_read = false;

@@ -100,7 +100,7 @@ static const ml_wait_kind job_wait = {
 int ml_job_await(lua_State *L, ml_job *job) {
   ml_loop *loop = job->loop;
   ml_task *task = job->task;
-  if (job->kind->work) uv_queue_work(&loop->uv, &job->request.work, on_work, on_work_done);
+  if (job->kind->work) uv_queue_work(loop->libuv, &job->request.work, on_work, on_work_done);
   job->is_running = true;
   loop->outstanding++;
   loop->unsent += job->is_change;

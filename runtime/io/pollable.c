@@ -26,7 +26,7 @@ void *ml_pollable_new(lua_State *L, ml_loop *loop, const ml_handle_kind *kind, i
 int ml_pollable_open(ml_pollable *pollable, int fd, bool is_shared) {
   pollable->fd = fd;
   int flags = is_shared ? fcntl(fd, F_GETFL) : -1;
-  int status = uv_poll_init(&pollable->handle.loop->uv, &pollable->poll, fd);
+  int status = uv_poll_init(pollable->handle.loop->libuv, &pollable->poll, fd);
   if (flags >= 0) fcntl(fd, F_SETFL, flags);
   if (status == 0) ml_handle_opened(&pollable->handle, &pollable->poll);
   return status;

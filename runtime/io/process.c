@@ -188,7 +188,7 @@ static int start(child *self, uv_process_options_t options, const mode *modes,
   options.stdio = stdio;
   options.stdio_count = STREAM_COUNT;
   if (status == 0) {
-    status = uv_spawn(&self->handle.loop->uv, &self->process, &options);
+    status = uv_spawn(self->handle.loop->libuv, &self->process, &options);
     ml_handle_opened(&self->handle, &self->process); /* it needs closing even after a failure */
   }
   for (int fd = 0; fd < STREAM_COUNT; fd++) {
@@ -243,7 +243,7 @@ static int spawn(lua_State *L) {
     return ml_push_status(L, lua_pushfstring(L, "working directory %s", options.cwd), status);
   }
   self->has_started = true;
-  uv_timer_init(&loop->uv, &self->timer);
+  uv_timer_init(loop->libuv, &self->timer);
   self->timer.data = self;
   uv_unref((uv_handle_t *)&self->timer);
   lua_pushinteger(L, self->process.pid);

@@ -46,7 +46,8 @@ static void begin_change(int number, sigset_t *mask) {
 static void end_change(ml_loop *loop, int number, const sigset_t *mask) {
   const ml_link *list = &signals[number].watchers;
   ml_link *link = list->next;
-  while (link != list && ML_CONTAINER(link, watcher, link)->uv.loop != &loop->uv) link = link->next;
+  while (link != list && ML_CONTAINER(link, watcher, link)->uv.loop != loop->libuv)
+    link = link->next;
   ml_interrupt_set_watched(loop, number, link != list);
   pthread_mutex_unlock(&lock);
   pthread_sigmask(SIG_SETMASK, mask, NULL);
@@ -69,7 +70,7 @@ static int start_watcher(watch *self, int number) {
   ml_loop *loop = self->handle.loop;
   watcher *watcher = &self->watchers[number];
   if (watcher->uv.data) return 0;
-  int status = uv_signal_init(&loop->uv, &watcher->uv);
+  int status = uv_signal_init(loop->libuv, &watcher->uv);
   if (status < 0) return status;
   watcher->uv.data = self;
   uv_unref((uv_handle_t *)&watcher->uv);
@@ -132,7 +133,7 @@ static int watch_signals(lua_State *L) {
   for (int i = 2; i <= count; i++) ml_check_integer(L, i, 1, SIGNAL_LIMIT - 1);
   watch *self = ml_handle_new(L, ml_loop_of(L), &watch_kind, 0);
   ml_line_init(&self->line, &self->handle);
-  int status = uv_async_init(&self->handle.loop->uv, &self->presence, NULL);
+  int status = uv_async_init(self->handle.loop->libuv, &self->presence, NULL);
   if (status == 0) ml_handle_opened(&self->handle, &self->presence);
   for (int i = 1; i <= count && status == 0; i++)
     status = start_watcher(self, (int)lua_tointeger(L, i));

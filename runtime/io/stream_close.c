@@ -16,6 +16,7 @@ enum { FIRST_CHECK_MS = 4, SLOWEST_CHECK_MS = 500, DISCARDS_AT_ONCE = 16 };
 /* On real time, since virtual time stands still while a write is pending. */
 typedef struct ml_watchdog {
   uv_timer_t timer;
+  ml_loop *loop;
   ml_stream *stream;
   double patience, progressed_at;
   uint64_t delivered, interval;
@@ -79,15 +80,16 @@ static ml_watchdog *get_watchdog(ml_stream *stream) {
   ml_loop *loop = ml_stream_loop(stream);
   ml_watchdog *watchdog = ml_allocate(loop, sizeof *watchdog);
   if (!watchdog) return NULL;
-  *watchdog = (ml_watchdog){.stream = stream, .patience = DEFAULT_PATIENCE};
-  uv_timer_init(&loop->uv, &watchdog->timer);
+  *watchdog = (ml_watchdog){.loop = loop, .stream = stream, .patience = DEFAULT_PATIENCE};
+  uv_timer_init(loop->libuv, &watchdog->timer);
   watchdog->timer.data = watchdog;
   uv_unref((uv_handle_t *)&watchdog->timer);
   return stream->watchdog = watchdog;
 }
 
 static void free_watchdog(uv_handle_t *timer) {
-  ml_free(timer->loop->data, timer->data, sizeof(ml_watchdog));
+  ml_watchdog *watchdog = timer->data;
+  ml_free(watchdog->loop, watchdog, sizeof *watchdog);
 }
 
 static void restart_watchdog(ml_stream *stream, uint64_t interval) {

@@ -65,21 +65,23 @@ function report.traceback(failure)
     else
       heading = task and "awaited by " .. task:get_name() or "raised again"
     end
-    if task or frames ~= "" or i == #chain then parts[#parts + 1] = heading .. ":" .. frames end
+    if task or frames ~= "" then parts[#parts + 1] = heading .. ":" .. frames end
   end
   return table.concat(parts, "\n")
 end
 
----@param text string
-function report.log(text)
-  io.stderr:write("moonloop: " .. text .. "\n")
+---@param failure moonloop.Failure
+---@return string
+function report.with_traceback(failure)
+  local text, traceback = report.describe(failure.error), report.traceback(failure)
+  return traceback == "" and text or text .. "\n" .. traceback
 end
 
 ---@param failure moonloop.Failure
 ---@param heading? string
 function report.print(failure, heading)
-  local text = report.describe(failure.error) .. "\n" .. report.traceback(failure)
-  report.log(heading and heading .. ": " .. text or text)
+  local text = report.with_traceback(failure)
+  core.log(heading and heading .. ": " .. text or text)
   failure.printed = true
 end
 

@@ -13,6 +13,15 @@ local function cancel_loose_tasks()
   end
 end
 
+local function drop_remaining_work()
+  for _, future in ipairs(core.completer_futures()) do
+    future:cancel()
+  end
+  core.drop_timers()
+  core.drop_callbacks()
+  watchers.drop_all()
+end
+
 ---Turns the loop until no task is left outside a group, or it is time to use force.
 ---@param seconds? number
 ---@return moonloop.Error? deadlock
@@ -51,9 +60,7 @@ local function shut_down(seconds)
     end,
   })
   local deadlock = end_tasks(seconds)
-  core.drop_timers()
-  core.drop_callbacks()
-  watchers.drop_all()
+  drop_remaining_work()
   repeat
     core.acknowledge_interrupt()
     local ending = core.drive("unsent")
@@ -123,7 +130,7 @@ local function block(body, main)
   local unseen = report.conclude()
   if type(problem) == "string" then core.misuse(problem) end
   if problem then error(problem) end
-  if failure and error_would_end_interpreter() then report.log(report.traceback(failure)) end
+  if failure and error_would_end_interpreter() then core.log(report.traceback(failure)) end
   failure = failure or unseen
   if failure then core.rethrow(failure) end
 end
@@ -180,6 +187,31 @@ function run.shutdown(seconds)
   block(function()
     return shut_down(seconds)
   end)
+end
+
+-- The same for a host that turns the loop itself: callbacks take the place of the blocking run.
+local function continue_shutdown()
+  local tasks = report.tasks(true)
+  if #tasks == 0 then
+    drop_remaining_work()
+    core.set_shutting_down(false)
+    report.conclude()
+    return
+  end
+  local left = #tasks
+  local function on_done()
+    left = left - 1
+    if left == 0 then loop:call_soon(continue_shutdown) end -- after their other done callbacks
+  end
+  for _, task in ipairs(tasks) do
+    task:add_done_callback(on_done)
+  end
+end
+
+function run.begin_shutdown()
+  core.set_shutting_down(true)
+  cancel_loose_tasks()
+  loop:call_soon(continue_shutdown)
 end
 
 return run

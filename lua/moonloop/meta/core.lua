@@ -45,6 +45,14 @@ function core.set_shutting_down(on) end
 ---@param task moonloop.Task
 function core.close_by_force(task) end
 
+---The futures that wait for another thread.
+---@return moonloop.Future[]
+function core.completer_futures() end
+
+---Sends a report to the host's log, or to stderr.
+---@param text string
+function core.log(text) end
+
 function core.drop_callbacks() end
 
 function core.drop_timers() end
@@ -62,7 +70,7 @@ function core.release_interrupts() end
 function core.acknowledge_interrupt() end
 
 ---@param name string
-function core.die_by_signal(name) end
+function core.die_at_close(name) end
 
 ---Raises at the line of the nearest caller outside moonloop.
 ---@param message string

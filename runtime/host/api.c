@@ -1,0 +1,101 @@
+/* moonloop.h, apart from moonloop_open and the completers. A `moonloop *` is an `ml_loop *`. */
+#include <math.h>
+
+#include "core/future.h"
+#include "core/poll.h"
+#include "core/turn.h"
+
+_Static_assert(MOONLOOP_PENDING == (int)ML_PENDING && MOONLOOP_SUCCEEDED == (int)ML_SUCCEEDED &&
+                   MOONLOOP_FAILED == (int)ML_FAILED && MOONLOOP_CANCELLED == (int)ML_CANCELLED,
+               "moonloop_state returns a future's own state");
+
+moonloop *moonloop_get(lua_State *L) {
+  ml_loop *loop = lua_checkstack(L, 1) ? ml_loop_find(L) : NULL;
+  return loop && !loop->closed ? (moonloop *)loop : NULL;
+}
+
+int moonloop_tick(moonloop *loop, double budget) {
+  return ml_tick_for_host((ml_loop *)loop, budget, false);
+}
+
+int moonloop_fd(moonloop *loop) { return ml_poll_descriptor((ml_loop *)loop); }
+
+double moonloop_timeout(moonloop *loop) {
+  double seconds = ml_poll_timeout((ml_loop *)loop);
+  return isinf(seconds) ? -1 : seconds;
+}
+
+static int begin_shutdown(lua_State *L) {
+  ml_push_hook(L, ml_loop_require(L), "begin_shutdown");
+  lua_call(L, 0, 0);
+  return 0;
+}
+
+void moonloop_shutdown(moonloop *loop) { ml_call_for_host((ml_loop *)loop, begin_shutdown); }
+
+/* The rest go through the functions that Lua calls, so the two cannot differ. */
+
+/* Pushes the method of the future at the absolute `index`, and the future. */
+static void push_method(lua_State *L, int index, const char *name) {
+  ml_loop_require(L);
+  const ml_future *future = ml_test_future(L, index);
+  if (!future) ml_misuse(L, "a Future is expected, got %s", luaL_typename(L, index));
+  lua_getfield(L, index, name);
+  lua_pushvalue(L, index);
+}
+
+/* Pops `count` arguments, and returns the method's boolean result. */
+static int settle(lua_State *L, int index, const char *name, int count) {
+  push_method(L, lua_absindex(L, index), name);
+  lua_rotate(L, -count - 2, 2);
+  lua_call(L, count + 1, 1);
+  int settled = lua_toboolean(L, -1);
+  lua_pop(L, 1);
+  return settled;
+}
+
+void moonloop_create_task(lua_State *L, int nargs) {
+  ml_loop_require(L);
+  ml_push_methods(L, &ml_loop_type);
+  lua_getfield(L, -1, "create_task");
+  lua_insert(L, -2);
+  lua_rotate(L, -nargs - 3, 2);
+  lua_call(L, nargs + 2, 1);
+}
+
+void moonloop_new_future(lua_State *L) { ml_future_new(L, ml_loop_require(L)); }
+
+int moonloop_set_result(lua_State *L, int index, int nresults) {
+  return settle(L, index, "set_result", nresults);
+}
+
+int moonloop_set_exception(lua_State *L, int index) { return settle(L, index, "set_exception", 1); }
+
+int moonloop_cancel(lua_State *L, int index) { return settle(L, index, "cancel", 0); }
+
+int moonloop_state(lua_State *L, int index) {
+  const ml_future *future = ml_test_future(L, index);
+  return future ? future->state : MOONLOOP_NOT_A_FUTURE;
+}
+
+int moonloop_result(lua_State *L, int index) {
+  int top = lua_gettop(L);
+  push_method(L, lua_absindex(L, index), "result");
+  lua_call(L, 1, LUA_MULTRET);
+  return lua_gettop(L) - top;
+}
+
+static int return_results(lua_State *L, int status, lua_KContext top) {
+  (void)status;
+  return lua_gettop(L) - (int)top;
+}
+
+int moonloop_await(lua_State *L, int index, lua_KContext context, lua_KFunction continuation) {
+  if (!continuation) {
+    context = lua_gettop(L);
+    continuation = return_results;
+  }
+  push_method(L, lua_absindex(L, index), "await");
+  lua_callk(L, 1, LUA_MULTRET, context, continuation);
+  return continuation(L, LUA_YIELD, context);
+}

@@ -1,0 +1,118 @@
+/* moonloop's C API. docs/embedding.md is its guide.
+ *
+ * Every call belongs to the thread of the Lua state, except moonloop_complete. The functions that
+ * take a `lua_State *`, other than the first two, can raise a Lua error, as Lua's own do. The
+ * functions that take a `moonloop *` never raise. */
+#ifndef MOONLOOP_H
+#define MOONLOOP_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include <lua.h>
+
+#if defined(__GNUC__)
+#define MOONLOOP_API __attribute__((visibility("default")))
+#else
+#define MOONLOOP_API
+#endif
+
+struct uv_loop_s;
+
+typedef struct moonloop moonloop;
+typedef struct moonloop_completer moonloop_completer;
+
+/* During a blocking run, SIGINT and SIGTERM cancel the main task. */
+#define MOONLOOP_SIGNALS 1U
+
+typedef struct {
+  size_t size;          /* sizeof this struct */
+  struct uv_loop_s *uv; /* a loop to borrow, or NULL for a private one */
+  unsigned flags;
+  /* Asks for a tick soon. Called from any thread, and must not call moonloop or Lua. */
+  void (*wake)(void *data);
+  void *data;
+  /* Takes every report that would go to stderr. It must not call moonloop or Lua. */
+  void (*log)(void *data, const char *text, size_t length);
+} moonloop_options;
+
+/* ---- The loop. ---- */
+
+/* Makes the state's loop, and preloads the modules. Open Lua's standard libraries first. `options`
+ * may be NULL. On failure it returns NULL, and the reason goes to the log. */
+MOONLOOP_API moonloop *moonloop_open(lua_State *L, const moonloop_options *options);
+
+/* NULL if the state has no loop. */
+MOONLOOP_API moonloop *moonloop_get(lua_State *L);
+
+/* One turn that never blocks. After the first step it starts none past `budget` seconds, unless
+ * that is negative. Returns 1 if work is left and 0 if none is; or -1, with the reason in the log,
+ * if the loop could not turn. A script's error goes to the exception handler, not here. */
+MOONLOOP_API int moonloop_tick(moonloop *loop, double budget);
+
+/* For a host that sleeps: tick when the descriptor is readable, or the timeout has passed. Ask for
+ * the timeout before each sleep; it is in seconds, or -1 for none. A borrowed loop has neither. */
+MOONLOOP_API int moonloop_fd(moonloop *loop);
+MOONLOOP_API double moonloop_timeout(moonloop *loop);
+
+/* Cancels everything. Tick until 0 to let the cleanup run. */
+MOONLOOP_API void moonloop_shutdown(moonloop *loop);
+
+/* ---- Futures and tasks, by stack index. ---- */
+
+enum {
+  MOONLOOP_NOT_A_FUTURE = -1,
+  MOONLOOP_PENDING,
+  MOONLOOP_SUCCEEDED,
+  MOONLOOP_FAILED,
+  MOONLOOP_CANCELLED
+};
+
+/* Pops a function and its arguments, and pushes the Task. */
+MOONLOOP_API void moonloop_create_task(lua_State *L, int nargs);
+
+/* Pushes a Future. */
+MOONLOOP_API void moonloop_new_future(lua_State *L);
+
+/* Pop the results or the error. Return 1, or 0 if the future was cancelled; raise if it is done. */
+MOONLOOP_API int moonloop_set_result(lua_State *L, int index, int nresults);
+MOONLOOP_API int moonloop_set_exception(lua_State *L, int index);
+
+/* Returns 1, or 0 if the future or task is done. */
+MOONLOOP_API int moonloop_cancel(lua_State *L, int index);
+
+/* One of the constants above. Never raises. */
+MOONLOOP_API int moonloop_state(lua_State *L, int index);
+
+/* Pushes the results and returns their number, or raises. */
+MOONLOOP_API int moonloop_result(lua_State *L, int index);
+
+/* A tail call, like lua_yieldk: `return moonloop_await(...)`. The continuation finds the results on
+ * top of the stack as it was; without one, they are the function's own. A failure or a cancellation
+ * raises, and skips the continuation. */
+MOONLOOP_API int moonloop_await(lua_State *L, int index, lua_KContext context,
+                                lua_KFunction continuation);
+
+/* ---- Settling from another thread. ---- */
+
+/* Pushes a Future, which keeps the loop alive while it is pending. If it is cancelled, or the state
+ * closes, before moonloop_complete, `on_cancel(data)` runs once on the Lua thread, and must not
+ * call Lua. The two can race, so free `data` in `dispose` and no earlier. `on_cancel` may be NULL.
+ */
+MOONLOOP_API moonloop_completer *moonloop_new_completer(lua_State *L, void (*on_cancel)(void *),
+                                                        void *data);
+
+/* Call it exactly once, from any thread, even after a cancellation or lua_close. If the future is
+ * still pending, `push` runs protected on the Lua thread and returns the number of results; an
+ * error fails the future. `dispose` always runs, last, on either thread. Both may be NULL. */
+MOONLOOP_API void moonloop_complete(moonloop_completer *completer, int (*push)(lua_State *, void *),
+                                    void (*dispose)(void *), void *data);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
