@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/failure.h"
+#include "core/scope.h"
 #include "io/io.h"
 #include "io/socket.h"
 #include "io/status.h"
@@ -142,10 +144,52 @@ static int listener_address(lua_State *L) {
   return ml_push_socket_address(L, self->pollable.fd, false, self->label);
 }
 
+/* ---- The body of a client's task under `serve`. The same in Lua, around ml.try, costs each idle
+ * connection a frame and a scope, and soon makes its coroutine's stack double. ---- */
+
+enum { HANDLER_UPVALUE = 2, IS_EXPECTED_UPVALUE };
+enum { CLIENT = 1, MESSAGE_HANDLER, ERROR };
+
+static int continue_client(lua_State *L, int status, lua_KContext context) {
+  (void)context;
+  if (status == LUA_OK || status == LUA_YIELD) return 0;
+  ml_loop *loop = ml_loop_upvalue(L);
+  if (L != loop->active) ml_raise(L); /* resumed from outside */
+  ml_scopes_abandon(L, loop, loop->current, NULL);
+  ml_failure_collect(L, loop, loop->current);
+  lua_pushvalue(L, lua_upvalueindex(IS_EXPECTED_UPVALUE));
+  lua_pushvalue(L, CLIENT);
+  lua_pushvalue(L, ERROR);
+  lua_call(L, 2, 1);
+  if (lua_toboolean(L, -1)) return 0;
+  lua_pop(L, 1);
+  ml_scope_rethrow(L, loop);
+}
+
+static int run_client(lua_State *L) {
+  lua_settop(L, CLIENT);
+  lua_toclose(L, CLIENT);
+  lua_pushcfunction(L, ml_on_task_error);
+  lua_pushvalue(L, lua_upvalueindex(HANDLER_UPVALUE));
+  lua_pushvalue(L, CLIENT);
+  return continue_client(L, lua_pcallk(L, 1, 0, MESSAGE_HANDLER, 0, continue_client), 0);
+}
+
+/* client_body(handler, is_expected): a task's function, which calls `handler(stream)` and closes
+ * the stream. It drops an error if `is_expected(stream, error)`. */
+static int client_body(lua_State *L) {
+  lua_settop(L, 2);
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_insert(L, 1);
+  lua_pushcclosure(L, run_client, 3);
+  return 1;
+}
+
 void ml_open_listener(lua_State *L) {
   static const luaL_Reg methods[] = {
       {"accept", listener_accept}, {"address", listener_address}, {NULL, NULL}};
-  static const luaL_Reg functions[] = {{"listen", new_listener}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"listen", new_listener}, {"client_body", client_body}, {NULL, NULL}};
   ml_define_handle_type(L, &listener_type, methods, NULL);
   ml_add_functions(L, functions);
   ml_push_methods(L, &listener_type);

@@ -30,15 +30,6 @@ local function is_disconnect(stream, err)
 end
 
 ---@async
----@param handler fun(stream: moonloop.Stream)
----@param stream moonloop.Stream
-local function serve_client(handler, stream)
-  local _ <close> = stream
-  local ok, err = core.try(handler, stream)
-  if not ok and not is_disconnect(stream, err) then error(err, 0) end
-end
-
----@async
 ---@param listener moonloop.Listener
 ---@param handler fun(stream: moonloop.Stream)
 ---@param given? {limit: integer?}
@@ -53,12 +44,13 @@ return function(listener, handler, given)
   local function free_place()
     places:release()
   end
+  local serve_client = core.client_body(handler, is_disconnect)
   local clients <close> = core.Supervisor()
   while true do
     if places then places:acquire() end
     local stream, message, code = listener:accept()
     if stream then
-      local task = clients:create_task(serve_client, handler, stream)
+      local task = clients:create_task(serve_client, stream)
       if places then task:add_done_callback(free_place) end
     elseif SHORTAGES[code] then
       if places then free_place() end

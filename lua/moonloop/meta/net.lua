@@ -52,6 +52,12 @@ function core.udp(host, port, options) end
 ---@return string? code
 function core.send_datagram(socket, data, host, port) end
 
+---A task's function, which calls the handler, drops an expected error, and closes the stream.
+---@param handler async fun(stream: moonloop.Stream)
+---@param is_expected fun(stream: moonloop.Stream, err: any): boolean
+---@return async fun(stream: moonloop.Stream)
+function core.client_body(handler, is_expected) end
+
 ---It closes as a `<close>` variable.
 ---@class moonloop.Listener
 local Listener = {}
