@@ -24,7 +24,7 @@ COMPILE = -std=c11 -D_GNU_SOURCE -Wall -Wextra -Iruntime -I$(BUILD) $(LUA_CFLAGS
 CODEGEN = -fPIC -fvisibility=hidden -fno-plt
 
 LUA_MODULES = $(wildcard lua/moonloop/*.lua lua/moonloop/internal/*.lua)
-MODULE_SOURCES = $(wildcard runtime/core/*.c runtime/io/*.c) runtime/host/module.c runtime/host/api.c
+MODULE_SOURCES = $(wildcard runtime/core/*.c runtime/io/*.c runtime/thread/*.c) runtime/host/module.c runtime/host/api.c
 MODULE_OBJECTS = $(MODULE_SOURCES:runtime/%.c=$(BUILD)/obj/%.o)
 
 .PHONY: all module setup run test test-module test-sanitized install-module rock clean
@@ -119,5 +119,5 @@ rock:
 clean:
 	$(RM) -r $(BUILD)
 
-include tools/lint.mk
+include $(wildcard runtime/*/build.mk tests/*/build.mk) tools/lint.mk
 -include $(wildcard $(BUILD)/obj/*/*.d)
