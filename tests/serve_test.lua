@@ -95,6 +95,24 @@ function TestServe.test_the_failure_of_another_stream_is_reported()
   lu.assertStrContains(errors[1], "ECONNRESET")
 end
 
+function TestServe.test_a_client_is_closed_if_its_coroutine_is_ended_from_outside()
+  for _, finish in ipairs { coroutine.close, coroutine.resume } do
+    local running = ml.Future()
+    local server, _ <close>, port = serve(function()
+      running:set_result(coroutine.running())
+      coroutine.yield(ml.Future())
+      error("resumed from outside")
+    end)
+    local client <close> = connect(port)
+    support.reports(function()
+      finish((running:await()))
+      lu.assertEquals(client:read("a"), "")
+      server:cancel()
+      scenario.assert_cancelled(server)
+    end)
+  end
+end
+
 function TestServe.test_clients_beyond_the_limit_wait_their_turn()
   local _, _ <close>, port = serve(echo, { limit = 1 })
   local first <close> = connect(port)

@@ -232,7 +232,8 @@ static int close_stream(lua_State *L, bool raises, double patience) {
   begin_closing(stream);
   if (stream->watchdog) stream->watchdog->patience = patience;
   ml_task *task = ml_can_wait(L, loop) ? loop->current : NULL;
-  return ml_wait_if_needed(L, loop, task, await_closed(L, task, stream));
+  int results = await_closed(L, task, stream);
+  return task ? ml_wait_if_needed(L, loop, task, results) : results;
 }
 
 static int stream_close(lua_State *L) {
