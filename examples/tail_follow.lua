@@ -39,12 +39,12 @@ local function print_the_rest(file)
   end
 end
 
---- Prints what is added to the open file, until another takes its name.
+--- Prints what is added to the open file, until another may have taken its name.
 local function follow(watch, file)
   print_the_rest(file)
   for change in watch:events() do
     print_the_rest(file)
-    if change.kind == "created" then return true end
+    if change.kind ~= "modified" then return true end
   end
 end
 

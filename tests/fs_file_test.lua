@@ -105,6 +105,26 @@ function TestContents.test_a_read_after_the_end_sees_what_was_added(at)
   lu.assertEquals(reader:read(), "more")
 end
 
+function TestContents.test_the_end_that_a_cancelled_read_found_is_not_kept(at)
+  support.write_file(at "f", "")
+  local file <close> = assert(fs.open(at "f"))
+  local task = ml.create_task(file.read, file)
+  ml.get_loop():call_soon(task.cancel, task)
+  ml.sleep(1)
+  support.write_file(at "f", "added")
+  lu.assertEquals({ task:cancelled(), file:read() }, { true, "added" })
+end
+
+function TestContents.test_closing_wakes_a_reader_and_keeps_what_was_written(at)
+  local file = assert(fs.open(at "f", "w+"))
+  local reader = ml.create_task(file.read, file)
+  local closer = ml.create_task(function()
+    return file:write("kept"):close()
+  end)
+  assert_fails("ECANCELED", at "f", reader:await())
+  lu.assertEquals({ closer:await(), fs.read_file(at "f") }, { true, "kept" })
+end
+
 function TestContents.test_cancelled_reads_lose_nothing(at)
   local text, pieces = random_text(700000, 9000), {}
   support.write_file(at "f", text)

@@ -79,7 +79,13 @@ static void on_done(uv_fs_t *request) {
   if (file->phase == READING) {
     file->block.length = count;
     file->phase = HAS_READ;
+    /* An end that nobody waits for any more may be out of date by the next read. */
+    bool is_stale = count == 0 && !ml_line_is_taken(&stream->pollable.readers);
     if (file->drops_read) drop_input(stream);
+    if (is_stale) {
+      ml_buffer_clear(loop, &file->block);
+      file->phase = IDLE;
+    }
   } else {
     ml_buffer_clear(loop, &file->block);
     file->phase = HAS_WRITTEN;
