@@ -54,6 +54,7 @@ typedef struct ml_resource {
   void (*destroy)(struct ml_resource *resource);
 } ml_resource;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is one, ordered by topic */
 struct ml_loop {
   ml_task *current;    /* NULL in callbacks and outside the loop */
   lua_State *active;   /* the one coroutine that may wait now */
