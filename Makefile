@@ -1,6 +1,7 @@
-# make                 the command, the module and the static library, under build/
+# make                 the command, the module and the libraries, under build/
 # make run             an example
 # make test            the tests; also test-module and test-sanitized, each with TESTS='...'
+# make install         see tools/install.mk; test-install tries every way to install
 # make format, lint    see tools/lint.mk
 # make setup GOAL...   first installs the Debian packages that the other goals need
 
@@ -26,11 +27,13 @@ CODEGEN = -fPIC -fvisibility=hidden -fno-plt
 LUA_MODULES = $(wildcard lua/moonloop/*.lua lua/moonloop/internal/*.lua)
 MODULE_SOURCES = $(wildcard runtime/core/*.c runtime/io/*.c runtime/thread/*.c) runtime/host/module.c runtime/host/api.c
 MODULE_OBJECTS = $(MODULE_SOURCES:runtime/%.c=$(BUILD)/obj/%.o)
+LIBRARY_OBJECTS = $(MODULE_OBJECTS) $(BUILD)/obj/host/open.o
+SONAME = libmoonloop.so.0
 
-.PHONY: all module setup run test test-module test-sanitized install-module rock clean
+.PHONY: all module setup run test test-module test-sanitized clean
 .DELETE_ON_ERROR:
 
-all: module $(BUILD)/moonloop $(BUILD)/libmoonloop.a
+all: module $(BUILD)/moonloop $(BUILD)/libmoonloop.a $(BUILD)/libmoonloop.so
 module: $(BUILD)/lib/moonloop/core.so
 
 BUILD_PACKAGES = gcc libc6-dev pkg-config lua5.4 liblua5.4-dev libuv1-dev libmimalloc-dev
@@ -48,23 +51,40 @@ setup:
 run: $(BUILD)/moonloop
 	$(BUILD)/moonloop examples/concurrent_tasks.lua
 
-$(BUILD)/obj/%.o: runtime/%.c | $(AFTER_SETUP)
+# For a recipe: $(call require_library,HEADER,DEBIAN-PACKAGE,COMPILER-AND-LINKER-FLAGS)
+require_library = tools/require-library $(1) $(2) $(CC) $(CPPFLAGS) $(LDFLAGS) $(3)
+
+$(BUILD)/has-libraries: | $(AFTER_SETUP)
+	@$(call require_library,lua.h,lib$(LUA_PKG)-dev,$(LUA_CFLAGS))
+	@$(call require_library,uv.h,libuv1-dev,$(UV_CFLAGS) $(UV_LIBS))
+	@mkdir -p $(@D) && touch $@
+
+$(BUILD)/obj/%.o: runtime/%.c | $(BUILD)/has-libraries
 	@mkdir -p $(@D)
 	$(CC) $(COMPILE) $(CODEGEN) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
-$(BUILD)/builtins.inc: tools/embed.lua $(LUA_MODULES) | $(AFTER_SETUP)
-	@mkdir -p $(@D)
+$(BUILD)/builtins.inc: tools/embed.lua $(LUA_MODULES) | $(BUILD)/has-libraries
+	@command -v $(LUA) >/dev/null || { echo "$(LUA) is missing: install the package lua5.4" >&2; exit 1; }
 	$(LUA) tools/embed.lua $@ $(LUA_MODULES)
 
 $(BUILD)/obj/host/open.o: $(BUILD)/builtins.inc
 $(BUILD)/obj/host/main.o: COMPILE += $(ALLOCATOR_FLAGS)
 
 # nodelete: libuv's threads may return into the module after lua_close has unloaded it.
+# Lua is left out, because a process must have only one: its own.
+LINK_SHARED = $(CC) -shared -Wl,-z,nodelete $(CFLAGS) $(LDFLAGS) $^ $(UV_LIBS) -lm -o $@
+
 $(BUILD)/lib/moonloop/core.so: $(MODULE_OBJECTS)
 	@mkdir -p $(@D)
-	$(CC) -shared -Wl,-z,nodelete $(CFLAGS) $(LDFLAGS) $^ $(UV_LIBS) -lm -o $@
+	$(LINK_SHARED)
 
-$(BUILD)/libmoonloop.a: $(MODULE_OBJECTS) $(BUILD)/obj/host/open.o
+$(BUILD)/$(SONAME): $(LIBRARY_OBJECTS)
+	$(LINK_SHARED) -Wl,-soname,$(SONAME)
+
+$(BUILD)/libmoonloop.so: $(BUILD)/$(SONAME)
+	ln -sf $(SONAME) $@
+
+$(BUILD)/libmoonloop.a: $(LIBRARY_OBJECTS)
 	$(RM) $@
 	$(AR) rcs $@ $^
 
@@ -102,22 +122,8 @@ test-sanitized: | $(AFTER_SETUP)
 	@$(SANITIZER_ENV) $(MAKE) --no-print-directory test BUILD='$(BUILD)/sanitized' MIMALLOC= \
 	  CFLAGS='$(SANITIZE)'
 
-PREFIX ?= /usr/local
-INSTALL_LUA ?= $(PREFIX)/share/lua/5.4
-INSTALL_LIB ?= $(PREFIX)/lib/lua/5.4
-
-install-module: module
-	install -D $(BUILD)/lib/moonloop/core.so '$(DESTDIR)$(INSTALL_LIB)/moonloop/core.so'
-	cd lua && find moonloop -name '*.lua' | while read -r file; do \
-	  install -D -m 644 "$$file" '$(DESTDIR)$(INSTALL_LUA)'/"$$file" || exit; done
-
-# For LuaRocks: builds out of the tree, so that it neither leaves nor reuses objects.
-rock:
-	objects=$$(mktemp -d) && trap 'rm -rf "$$objects"' EXIT && \
-	  $(MAKE) install-module BUILD="$$objects"
-
 clean:
 	$(RM) -r $(BUILD)
 
-include $(wildcard runtime/*/build.mk tests/*/build.mk) tools/lint.mk
+include tools/install.mk $(wildcard runtime/*/build.mk tests/*/build.mk) tools/lint.mk
 -include $(wildcard $(BUILD)/obj/*/*.d)

@@ -124,9 +124,24 @@ local function interact()
   print()
 end
 
+---Lets `require` find the optional C modules that were built or installed with the command.
+---@param executable string
+local function add_own_modules(executable)
+  if executable:find("[;?]") then return end -- a search path cannot spell these
+  local folder = executable:match("^.*/")
+  local prefix = folder:match("^(.*)/bin/$")
+  if prefix then
+    -- Last, since that folder holds other modules, which must not hide those on LUA_CPATH.
+    package.cpath = ("%s;%s/lib/lua/%s/?.so"):format(package.cpath, prefix, _VERSION:sub(5))
+  else
+    package.cpath = ("%slib/?.so;%s"):format(folder, package.cpath)
+  end
+end
+
 ---The body of the root task.
 ---@param line moonloop.CommandLine
-local function run_line(line)
+---@param executable string?
+local function run_line(line, executable)
   local is_bare = not (line.script or line.has_code or line.version or line.interactive)
   local interactive = line.interactive or (is_bare and core.stdin_is_terminal)
   if line.version or interactive then
@@ -134,9 +149,9 @@ local function run_line(line)
   end
   if line.no_environment then
     package.path, package.cpath = core.default_path, core.default_cpath
-  else
-    run_init()
   end
+  if executable then add_own_modules(executable) end
+  if not line.no_environment then run_init() end
   for _, step in ipairs(line.steps) do
     run_step(step)
   end
@@ -194,15 +209,16 @@ local function end_runaway_script(err)
 end
 
 ---@param argv string[] With the command's own name at 0.
+---@param executable string? The real path of the compiled command.
 ---@return integer status
-function cli.main(argv)
+function cli.main(argv, executable)
   local line, problem = parse(argv)
   if not line then
     io.stderr:write("moonloop: ", problem, "\n", USAGE)
     return 2
   end
   _G.arg = table.move(argv, 0, #argv, -(line.script or 0), {})
-  local root, outcome = core.run_root(end_runaway_script, run_line, line), {}
+  local root, outcome = core.run_root(end_runaway_script, run_line, line, executable), {}
   local failure = core.failure(root)
   if failure then
     root:exception()

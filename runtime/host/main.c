@@ -1,10 +1,12 @@
 /* The moonloop command. Its logic is in lua/moonloop/cli.lua. */
 #include <lauxlib.h>
+#include <limits.h>
 #include <lualib.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <uv.h>
 
 #include "include/moonloop.h"
 
@@ -56,6 +58,13 @@ static void add_ballast(lua_State *L) {
   luaL_ref(L, LUA_REGISTRYINDEX);
 }
 
+/* Pushes the command's real path, or nil. */
+static void push_executable(lua_State *L) {
+  char path[PATH_MAX];
+  size_t size = sizeof path;
+  lua_pushstring(L, uv_exepath(path, &size) == 0 ? path : NULL);
+}
+
 /* Takes argc and argv, and returns the exit status. */
 static int run_command(lua_State *L) {
   int count = (int)lua_tointeger(L, 1);
@@ -75,10 +84,11 @@ static int run_command(lua_State *L) {
     lua_pushstring(L, arguments[i]);
     lua_rawseti(L, -2, i);
   }
+  push_executable(L);
   add_ballast(L);
   lua_gc(L, LUA_GCRESTART);
   lua_gc(L, LUA_GCGEN, 0, 0);
-  lua_call(L, 1, 1);
+  lua_call(L, 2, 1);
   return 1;
 }
 

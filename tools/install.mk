@@ -1,0 +1,34 @@
+# `make install`, with PREFIX and DESTDIR, and what LuaRocks calls. docs/install.md has the layout.
+
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+INSTALL_LUA ?= $(PREFIX)/share/lua/5.4
+# The command looks here, relative to itself, for the optional modules.
+INSTALL_LIB ?= $(PREFIX)/lib/lua/5.4
+VERSION = $(shell sed -n 's/.*_VERSION = "\(.*\)".*/\1/p' lua/moonloop/init.lua)
+
+.PHONY: install install-module rock
+
+# For a recipe: $(call install_tree,FROM,PATTERN,TO) copies the matching files under FROM/moonloop.
+install_tree = (cd '$(1)' && find moonloop -name '$(2)') | while read -r file; do \
+  install -D -m 644 '$(1)'/"$$file" '$(DESTDIR)$(3)'/"$$file" || exit; done
+
+# With the annotations, and whichever optional modules have been built.
+install-module: module
+	$(call install_tree,$(BUILD)/lib,*.so,$(INSTALL_LIB))
+	$(call install_tree,lua,*.lua,$(INSTALL_LUA))
+
+install: all install-module
+	install -D $(BUILD)/moonloop '$(DESTDIR)$(PREFIX)/bin/moonloop'
+	install -D -m 644 runtime/include/moonloop.h '$(DESTDIR)$(PREFIX)/include/moonloop.h'
+	install -d '$(DESTDIR)$(LIBDIR)/pkgconfig'
+	install -m 644 $(BUILD)/libmoonloop.a $(BUILD)/$(SONAME) '$(DESTDIR)$(LIBDIR)'
+	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libmoonloop.so'
+	{ printf '%s\n' 'prefix=$(PREFIX)' 'libdir=$(LIBDIR)' 'version=$(VERSION)'; \
+	  cat tools/moonloop.pc.in; } >$(BUILD)/moonloop.pc
+	install -m 644 $(BUILD)/moonloop.pc '$(DESTDIR)$(LIBDIR)/pkgconfig'
+
+# For LuaRocks: builds out of the tree, so that it neither leaves nor reuses objects.
+rock:
+	objects=$$(mktemp -d) && trap 'rm -rf "$$objects"' EXIT && \
+	  $(MAKE) install-module BUILD="$$objects"
