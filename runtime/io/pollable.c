@@ -47,7 +47,7 @@ static void arm(ml_pollable *pollable, bool for_reading) {
   for_reading |= pollable->on_readable != NULL;
   int events = (for_reading ? UV_READABLE : 0) | (pollable->wants_writable ? UV_WRITABLE : 0);
   if (events == pollable->armed || !pollable->handle.uv) return;
-  if (!ml_handle_is_open(&pollable->handle)) return;
+  if (!ml_handle_is_open(&pollable->handle) || pollable->fd < 0) return;
   pollable->armed = (uint8_t)events;
   uv_poll_start(&pollable->poll, events, on_poll);
 }

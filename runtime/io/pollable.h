@@ -14,7 +14,10 @@ typedef void ml_on_ready(ml_pollable *pollable);
 
 struct ml_pollable {
   ml_handle handle;
-  uv_poll_t poll; /* unused if the descriptor is always ready */
+  union {
+    uv_poll_t poll;   /* unused if the descriptor is always ready */
+    uv_timer_t timer; /* for an engine's stream, which has no descriptor */
+  };
   ml_line readers;
   ml_on_ready *on_readable, *on_writable;
   int fd;

@@ -1,0 +1,351 @@
+-- An HTTP client, on libcurl. Each request and its response is one stream; this file is the policy.
+local core = require "moonloop.core"
+local errors = require "moonloop.internal.errors"
+local requests = require "moonloop.internal.http_request"
+
+local has_curl, curl = pcall(require, "moonloop.curl")
+if not has_curl then
+  error(
+    "moonloop.http needs its C module: install the rock moonloop-http, or install "
+      .. "libcurl4-openssl-dev and run make again\n"
+      .. curl,
+    0
+  )
+end
+
+local http = {}
+
+---@class moonloop.HttpResponse
+---@field status integer
+---@field headers table<string, string|string[]> By lower-case name. Only set-cookie is a list.
+---@field body string|moonloop.Stream
+---@field url string After redirects.
+---@field version string "1.1" or "2", for example.
+
+local IS_REDIRECT = { [301] = true, [302] = true, [303] = true, [307] = true, [308] = true }
+local UPLOAD_PIECE = 64 << 10
+local COPIED_UPLOAD = 1 << 20
+
+---@type moonloop.Engine?
+local engine
+
+---A URL without its password, for messages.
+---@param url string
+---@return string
+local function label_of(url)
+  return (url:gsub("^([^/]*//)[^/?#]*@", "%1"))
+end
+
+---@param url string
+---@param reason string
+---@param code string
+---@return nil
+---@return string message
+---@return string code
+local function fail(url, reason, code)
+  return nil, ("%s: %s (%s)"):format(label_of(url), reason, code), code
+end
+
+---Puts what libcurl has to say in place of a stream's failure.
+---@param request moonloop.HttpRequest
+---@param stream moonloop.Stream
+---@param message string?
+---@param code string?
+---@return nil
+---@return string? message
+---@return string? code
+local function explain(request, stream, message, code)
+  if code == "EMSGSIZE" then
+    local reason = "the body is larger than max_body, %d bytes; raise that, or use http.stream"
+    return fail(request.url, reason:format(request.max_body), code)
+  end
+  local reason, own_code = core.exchange_failure(stream)
+  if not (reason and code) then return nil, message, code end
+  return fail(request.url, reason, own_code or code)
+end
+
+---@param head string
+---@return moonloop.HttpResponse
+local function parse_head(head)
+  local version, status, position = head:match("^%S-/(%S*) +(%d+)[^\n]*()")
+  local headers, repeated = {}, {}
+  if head:find("\n[ \t]") then head = head:gsub("\n[ \t]", "  ") end -- folded lines
+  for name, value in head:gmatch("\n([^:\n]+):[ \t]*([^\n]*)", position) do
+    local key, text = name:lower(), value:match("^.*[^ \t]") or ""
+    if headers[key] or key == "set-cookie" then
+      repeated[key] = repeated[key] or { headers[key] }
+      table.insert(repeated[key], text)
+    else
+      headers[key] = text
+    end
+  end
+  -- A cookie can hold commas, so joining would lose where each ends.
+  for key, list in pairs(repeated) do
+    headers[key] = key == "set-cookie" and list or table.concat(list, ", ")
+  end
+  return { status = tonumber(status) or 0, version = version, headers = headers }
+end
+
+---@param text string
+---@return fun(): string?
+local function pieces_of(text)
+  local position = 1 - UPLOAD_PIECE
+  return function()
+    position = position + UPLOAD_PIECE
+    return position <= #text and text:sub(position, position + UPLOAD_PIECE - 1) or nil
+  end
+end
+
+---Fails only if the source does. When the transfer ends early, its response tells why.
+---@async
+---@param request moonloop.HttpRequest
+---@param stream moonloop.Stream
+---@return true? sent
+---@return string? message
+---@return string? code
+local function upload(request, stream)
+  local body, length, sent = request.body, request.length, 0
+  local next_piece = type(body) == "string" and pieces_of(body) or body --[[@as function]]
+  while true do
+    local piece, message, code = next_piece()
+    if piece == nil and message then return nil, message, code end
+    if piece == nil then break end
+    errors.expect(type(piece) == "string", "an upload", "string from the iterator", piece)
+    sent = sent + #piece
+    if length and sent > length then break end
+    if not stream:write(piece) then return true end
+    if request.progress then request.progress { sent = sent, to_send = length, received = 0 } end
+  end
+  if length and sent ~= length then
+    return fail(request.url, "the body is not as long as content-length says", "EINVAL")
+  end
+  request.length = sent
+  stream:flush()
+  return true
+end
+
+---Aborts, since closing would go on sending a body that was given up.
+local GUARD = {
+  __close = function(guard)
+    if guard.stream then guard.stream:abort() end
+  end,
+}
+
+---One request, as far as the head of its response.
+---@async
+---@param request moonloop.HttpRequest
+---@param guard table Gets the stream.
+---@return moonloop.HttpResponse? response
+---@return string? message
+---@return string? code
+local function exchange(request, guard)
+  local url, body, stream, message, code = request.url, request.body, nil, nil, nil
+  if not url:find("^[Hh][Tt][Tt][Pp][Ss]?://") then
+    return fail(url, "only http:// and https:// URLs are allowed", "EPROTONOSUPPORT")
+  end
+  core.checkpoint()
+  if not engine then
+    engine, message, code = core.open_engine(curl.driver, label_of(url))
+    if not engine then return nil, message, code end
+  end
+  -- libcurl can send its own copy again, if a kept connection turns out to be dead.
+  local is_whole = type(body) == "string" and #body <= COPIED_UPLOAD
+  local is_written = body and not is_whole
+  stream, message, code = engine:start(
+    label_of(url),
+    request.stall_timeout,
+    url,
+    request.method,
+    is_written and (request.length or -1) or body,
+    request.max_body,
+    request.proxy == false and "" or request.proxy,
+    request.ca_file or os.getenv("SSL_CERT_FILE"),
+    request.cert_file,
+    request.key_file,
+    request.verify == false,
+    request.decompress ~= false,
+    table.unpack(requests.header_lines(request))
+  )
+  if not stream then return nil, message, code end
+  guard.stream = stream
+  if is_written then
+    local is_sent
+    is_sent, message, code = upload(request, stream)
+    if not is_sent then return nil, message, code end
+  end
+  core.end_sending(stream)
+  local head
+  head, message, code = stream:read_until("\n\n")
+  if not head then return explain(request, stream, message, code) end
+  local response = parse_head(head)
+  response.url, response.body = url, stream
+  return response
+end
+
+---@param base string
+---@param reference? string
+---@return string? url
+---@return string origin_or_reason
+local function locate(base, reference)
+  local scheme = reference and reference:match("^(%a[%w+.-]*):")
+  -- libcurl takes "mailto:x" for a relative path.
+  if scheme and not scheme:lower():find("^https?$") then return reference, scheme end
+  local url, scheme_or_reason, host, port =
+    curl.parse_url(base, reference and requests.escape_raw_bytes(reference))
+  return url,
+    url and ("%s://%s:%s"):format(scheme_or_reason, host:lower(), port) or scheme_or_reason
+end
+
+---Follows redirects, as far as the head of the last response.
+---@async
+---@param request moonloop.HttpRequest
+---@param guard table
+---@return moonloop.HttpResponse? response
+---@return string? message
+---@return string? code
+local function follow(request, guard)
+  local first_url = request.url
+  for _ = 0, request.max_redirects do
+    local response, message, code = exchange(request, guard)
+    if not response then return nil, message, code end
+    local location = IS_REDIRECT[response.status] and response.headers.location --[[@as string?]]
+    if not location or request.max_redirects == 0 then return response end
+    guard.stream:abort()
+    local url, origin = locate(request.url, location)
+    if not url then return fail(request.url, "bad redirect: " .. origin, "EPROTO") end
+    requests.redirect(request, url, response.status, origin == select(2, locate(request.url)))
+    if request.body and type(request.body) ~= "string" then
+      return fail(response.url, "a streamed body cannot follow a redirect", "ESPIPE")
+    end
+  end
+  return fail(first_url, ("more than %d redirects"):format(request.max_redirects), "ELOOP")
+end
+
+---Reads the body piece by piece, and reports each.
+---@async
+---@param request moonloop.HttpRequest
+---@param response moonloop.HttpResponse
+---@return string? body
+---@return string? message
+---@return string? code
+local function read_with_progress(request, response)
+  local stream = response.body --[[@as moonloop.Stream]]
+  local headers, pieces, received = response.headers, {}, 0
+  local is_decoded = headers["content-encoding"] and request.decompress ~= false
+  local total = not is_decoded and math.tointeger(tonumber(headers["content-length"] or "")) or nil
+  local sent = request.length or 0
+  while true do
+    request.progress { sent = sent, to_send = sent, received = received, to_receive = total }
+    local piece, message, code = stream:read_some()
+    if message then return nil, message, code end
+    if not piece then return table.concat(pieces) end
+    received = received + #piece
+    if received > request.max_body then return nil, nil, "EMSGSIZE" end
+    pieces[#pieces + 1] = piece
+  end
+end
+
+---@async
+---@param request moonloop.HttpRequest
+---@return moonloop.HttpResponse? response
+---@return string? message
+---@return string? code
+local function fetch(request)
+  local guard <close> = setmetatable({}, GUARD)
+  local response, message, code = follow(request, guard)
+  if not response then return nil, message, code end
+  local body
+  if request.progress then
+    body, message, code = read_with_progress(request, response)
+  else
+    body, message, code = guard.stream:set_limit(request.max_body):read("a")
+  end
+  if not body then return explain(request, guard.stream, message, code) end
+  response.body = body
+  return response
+end
+
+---Returns the whole response, whatever its status.
+---@async
+---@param given moonloop.HttpOptions
+---@return moonloop.HttpResponse? response
+---@return string? message
+---@return string? code
+function http.request(given)
+  return fetch(requests.new("request", given))
+end
+
+---@async
+---@param url string
+---@param given? moonloop.HttpOptions
+---@return moonloop.HttpResponse? response
+---@return string? message
+---@return string? code
+function http.get(url, given)
+  return fetch(requests.new("get", given, { url = url, method = "GET" }))
+end
+
+---@async
+---@param url string
+---@param body? moonloop.HttpBody|moonloop.HttpFields A table is sent as a form.
+---@param given? moonloop.HttpOptions
+---@return moonloop.HttpResponse? response
+---@return string? message
+---@return string? code
+function http.post(url, body, given)
+  local kind = type(body) == "table" and not errors.is_callable(body) and "form" or "body"
+  return fetch(requests.new("post", given, { url = url, method = "POST", [kind] = body }))
+end
+
+local STREAMED = {
+  __close = function(response)
+    response.body:close()
+  end,
+}
+
+---Returns once the head has come. The body is a stream; closing it, or the response as a `<close>`
+---variable, stops the transfer.
+---@async
+---@param given moonloop.HttpOptions
+---@return moonloop.HttpResponse? response
+---@return string? message
+---@return string? code
+function http.stream(given)
+  local guard <close> = setmetatable({}, GUARD)
+  local response, message, code = follow(requests.new("stream", given), guard)
+  if not response then return nil, message, code end
+  guard.stream = nil
+  return setmetatable(response, STREAMED)
+end
+
+---Closes the connections that are kept for reuse, unless a transfer is under way.
+---@return boolean closed
+function http.close_idle()
+  if engine and engine:close_if_idle() then engine = nil end
+  return engine == nil
+end
+
+---Percent-encodes everything but letters, digits and "-._~".
+---@param text string
+---@return string
+function http.escape(text)
+  errors.expect(type(text) == "string", "escape", "string", text)
+  return requests.escape(text)
+end
+
+---The absolute URL that a link on the page at `base` stands for.
+---@param base string
+---@param reference string
+---@return string? url
+---@return string? message
+---@return string? code
+function http.resolve_url(base, reference)
+  errors.expect_text("resolve_url", base)
+  errors.expect_text("resolve_url", reference)
+  if reference == "" or reference:find("^#") then return base:match("^[^#]*") .. reference end
+  local url, reason = locate(base, reference)
+  if url then return url end
+  return fail(reference, reason, "EINVAL")
+end
+
+return http

@@ -1,0 +1,265 @@
+-- What a request is made of: its options, their checks and encodings, and how a redirect changes it.
+local errors = require "moonloop.internal.errors"
+local options = require "moonloop.internal.options"
+
+local requests = {}
+
+---@alias moonloop.HttpValue string|number|boolean
+---@alias moonloop.HttpFields table<string, moonloop.HttpValue|moonloop.HttpValue[]>
+---@alias moonloop.HttpBody string|moonloop.Stream|async fun(): string?, string?, string?
+
+---@class moonloop.HttpProgress
+---@field sent integer
+---@field to_send? integer
+---@field received integer
+---@field to_receive? integer
+
+---@class moonloop.HttpOptions
+---@field url? string
+---@field method? string "POST" with a body, and otherwise "GET".
+---@field headers? moonloop.HttpFields
+---@field query? moonloop.HttpFields
+---@field form? moonloop.HttpFields
+---@field body? moonloop.HttpBody
+---@field max_body? number 256 MiB by default.
+---@field max_redirects? integer 10 by default. With 0, a redirect is returned like any response.
+---@field stall_timeout? number 60 seconds by default.
+---@field progress? async fun(progress: moonloop.HttpProgress)
+---@field proxy? string|false The environment's by default.
+---@field decompress? boolean
+---@field verify? boolean
+---@field ca_file? string
+---@field cert_file? string
+---@field key_file? string
+
+---@class moonloop.HttpRequest: moonloop.HttpOptions
+---@field url string
+---@field method string
+---@field max_body integer
+---@field max_redirects integer
+---@field stall_timeout number
+---@field lines table<string, string[]> The header lines, by lower-case name.
+---@field length? integer Of the body.
+
+local DEFAULT_MAX_BODY = 256 << 20
+local NO_LIMIT = math.maxinteger >> 1
+local DEFAULT_MAX_REDIRECTS = 10
+local DEFAULT_STALL_SECONDS = 60
+local TOKEN = "^[0-9A-Za-z!#$%%&'*+.^_`|~-]+$"
+
+---@param expected string
+---@param accepts fun(value: any): boolean
+---@return moonloop.OptionRule
+local function rule(expected, accepts)
+  return { expected = expected, accepts = accepts }
+end
+
+---@param value any
+---@return boolean
+local function is_stream(value)
+  local meta = type(value) == "userdata" and getmetatable(value)
+  return type(meta) == "table" and meta.__name == "Stream"
+end
+
+local BOOLEAN, TABLE = options.of_type("boolean"), options.of_type("table")
+local TEXT = rule("string without NUL", function(value)
+  return type(value) == "string" and not value:find("\0", 1, true)
+end)
+
+local RULES = {
+  url = TEXT,
+  method = rule("name of a method", function(value)
+    return type(value) == "string" and value:find(TOKEN) ~= nil
+  end),
+  headers = TABLE,
+  query = TABLE,
+  form = TABLE,
+  body = rule("string, stream or iterator", function(value)
+    return type(value) == "string" or is_stream(value) or errors.is_callable(value)
+  end),
+  max_body = rule("positive number of bytes", function(value)
+    return type(value) == "number" and value >= 1
+  end),
+  max_redirects = options.whole_number(0, 1000),
+  stall_timeout = rule("positive number of seconds", function(value)
+    return type(value) == "number" and value > 0
+  end),
+  progress = rule("function", errors.is_callable),
+  proxy = rule("URL or false", function(value)
+    return value == false or TEXT.accepts(value)
+  end),
+  decompress = BOOLEAN,
+  verify = BOOLEAN,
+  ca_file = TEXT,
+  cert_file = TEXT,
+  key_file = TEXT,
+}
+
+local IS_SCALAR = { string = true, number = true, boolean = true }
+
+---Calls `visit(name, text)` for each value, by name, so that equal tables give equal requests.
+---@param what string
+---@param fields moonloop.HttpFields
+---@param visit fun(name: string, text: string)
+local function each_field(what, fields, visit)
+  local names = {}
+  for name in pairs(fields) do
+    if type(name) ~= "string" then errors.misuse("a %s's name must be a string", what) end
+    names[#names + 1] = name
+  end
+  table.sort(names)
+  for _, name in ipairs(names) do
+    local value = fields[name]
+    local is_list = type(value) == "table" and (value[1] ~= nil or next(value) == nil)
+    for _, item in ipairs(is_list and value or { value }) do
+      if not IS_SCALAR[type(item)] then
+        errors.misuse("%s '%s' must be a string, number or boolean, or a list of them", what, name)
+      end
+      visit(name, tostring(item))
+    end
+  end
+end
+
+---@param byte string
+---@return string
+local function escape_byte(byte)
+  return ("%%%02X"):format(byte:byte())
+end
+
+---@param text string
+---@return string
+function requests.escape(text)
+  return (text:gsub("[^0-9A-Za-z._~-]", escape_byte))
+end
+
+---Escapes only what no URL can hold as it is.
+---@param url string
+---@return string
+function requests.escape_raw_bytes(url)
+  local origin, rest = url:match("^([^/?#]*//[^/?#]*)(.*)")
+  return (origin or "") .. (rest or url):gsub("[%c \128-\255]", escape_byte)
+end
+
+---@param fields moonloop.HttpFields
+---@return string
+function requests.encode(fields)
+  local pieces = {}
+  each_field("field", fields, function(name, text)
+    pieces[#pieces + 1] = requests.escape(name) .. "=" .. requests.escape(text)
+  end)
+  return table.concat(pieces, "&")
+end
+
+---@param url string
+---@param query string
+---@return string
+local function add_query(url, query)
+  if query == "" then return url end
+  local before, fragment = url:match("^([^#]*)(.*)")
+  return before .. (before:find("?", 1, true) and "&" or "?") .. query .. fragment
+end
+
+---libcurl frames the body, so the caller's content-length only says how long a stream will be.
+---@param request moonloop.HttpRequest
+---@param text string
+local function declare_length(request, text)
+  local length, body = math.tointeger(tonumber(text:match("^%d+$") or "")), request.body or ""
+  if not length or (type(body) == "string" and #body ~= length) then
+    errors.misuse("header 'content-length' is not the length of the body")
+  end
+  request.length = length
+end
+
+---@param request moonloop.HttpRequest
+local function add_headers(request)
+  each_field("header", request.headers, function(name, text)
+    if not name:find(TOKEN) then errors.misuse("%q is not a valid header name", name) end
+    if text:find("[\r\n\0]") then errors.misuse("header '%s' contains CR, LF or NUL", name) end
+    local key = name:lower()
+    if key == "content-length" then return declare_length(request, text) end
+    if key == "transfer-encoding" then errors.misuse("header '%s' is set by moonloop.http", key) end
+    request.lines[key] = request.lines[key] or {}
+    -- To libcurl, "name:" means to leave the header out, and "name;" to send it empty.
+    table.insert(request.lines[key], text:find("%S") and name .. ": " .. text or name .. ";")
+  end)
+end
+
+---Raises at the caller's line, or returns a request with every default filled in.
+---@param name string
+---@param given moonloop.HttpOptions?
+---@param fixed? moonloop.HttpOptions What the function takes as arguments, or implies.
+---@return moonloop.HttpRequest
+function requests.new(name, given, fixed)
+  local request = options.check(name, given, RULES)
+  for key, value in pairs(fixed or {}) do
+    if request[key] ~= nil then errors.misuse("%s has no option '%s'", name, key) end
+    errors.expect(RULES[key].accepts(value), name, RULES[key].expected, value)
+    request[key] = value
+  end
+  errors.expect(request.url, name, "URL", nil)
+  request.lines = {}
+  if request.query then request.url = add_query(request.url, requests.encode(request.query)) end
+  if request.form and request.body then
+    errors.misuse("%s takes a form or a body, not both", name)
+  end
+  if request.form then request.body = requests.encode(request.form) end
+  if request.headers then add_headers(request) end
+  if request.form and not request.lines["content-type"] then
+    request.lines["content-type"] = { "Content-Type: application/x-www-form-urlencoded" }
+  end
+  local method = request.method and request.method:upper() or request.body and "POST" or "GET"
+  if method == "HEAD" and request.body then errors.misuse("a HEAD request cannot have a body") end
+  if method == "POST" or method == "PUT" or method == "PATCH" then
+    request.body = request.body or ""
+  end
+  if is_stream(request.body) then
+    local stream = request.body
+    request.body = function()
+      return stream:read_some()
+    end
+  end
+  if type(request.body) == "string" then request.length = #request.body end
+  request.method = method
+  request.max_body = math.floor(math.min(request.max_body or DEFAULT_MAX_BODY, NO_LIMIT))
+  request.max_redirects = request.max_redirects or DEFAULT_MAX_REDIRECTS
+  request.stall_timeout = request.stall_timeout or DEFAULT_STALL_SECONDS
+  return request
+end
+
+---@param request moonloop.HttpRequest
+---@return string[]
+function requests.header_lines(request)
+  local all, lines = {}, request.lines
+  for _, list in pairs(lines) do
+    table.move(list, 1, #list, #all + 1, all)
+  end
+  if not lines["user-agent"] then all[#all + 1] = "User-Agent: moonloop" end
+  -- libcurl would call any body a form, and wait for leave to send a long one.
+  if request.body and not lines["content-type"] then all[#all + 1] = "Content-Type:" end
+  if request.body and not lines.expect then all[#all + 1] = "Expect:" end
+  return all
+end
+
+local ABOUT_THE_BODY = { "content-type", "content-encoding", "content-language" }
+
+---Changes the request into the one that follows a redirect.
+---@param request moonloop.HttpRequest
+---@param url string
+---@param status integer
+---@param is_same_origin boolean
+function requests.redirect(request, url, status, is_same_origin)
+  local method, old = request.method, request.lines
+  local is_get = (status == 303 and method ~= "HEAD") or (status <= 302 and method == "POST")
+  if is_get then
+    request.method, request.body, request.length = "GET", nil, nil
+  end
+  if not is_same_origin then
+    request.lines, request.cert_file, request.key_file = {}, nil, nil
+  end
+  for _, name in ipairs(ABOUT_THE_BODY) do
+    request.lines[name] = request.body and old[name]
+  end
+  request.url = url
+end
+
+return requests

@@ -1,0 +1,55 @@
+---@meta moonloop.curl
+-- The optional C module under moonloop.http, and the part of the core that drives it.
+
+---@class moonloop.curl
+---@field driver userdata
+local curl = {}
+
+---Makes `reference` absolute, if there is one. On failure the second result is the reason.
+---@param url string
+---@param reference? string
+---@return string? url
+---@return string scheme
+---@return string host
+---@return string port
+function curl.parse_url(url, reference) end
+
+---@class moonloop.core
+local core = {}
+
+---@param driver userdata
+---@param label string
+---@return moonloop.Engine? engine
+---@return string? message
+---@return string? code
+function core.open_engine(driver, label) end
+
+---Ends what an engine's stream sends. Flush it first.
+---@param stream moonloop.Stream
+function core.end_sending(stream) end
+
+---Why an engine's stream failed, where the driver has more to say than the stream.
+---@param stream moonloop.Stream
+---@return string? reason
+---@return string? code
+function core.exchange_failure(stream) end
+
+---@class moonloop.Engine
+local Engine = {}
+
+---The rest of the arguments are the driver's. libcurl's are: the URL; the method; the body, or the
+---size of one that will be written (-1 if unknown), or nil; how much of a response to hold while
+---that is written; proxy; ca_file; cert_file; key_file; whether not to verify; whether to
+---decompress; and any number of header lines.
+---@param label string
+---@param patience number Seconds of waiting without progress, after which the stream fails.
+---@param ... any
+---@return moonloop.Stream? stream
+---@return string? message
+---@return string? code
+function Engine:start(label, patience, ...) end
+
+---@return boolean closed False while any of its streams is open.
+function Engine:close_if_idle() end
+
+return curl

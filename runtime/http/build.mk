@@ -1,0 +1,36 @@
+# moonloop.curl, the C half of moonloop.http. `make` builds it where libcurl's headers are.
+
+TEST_PACKAGES += libcurl4-openssl-dev curl openssl libpcre2-8-0 zlib1g
+LINT_PACKAGES += libcurl4-openssl-dev
+
+CURL_CFLAGS ?=
+CURL_LIBS ?= -lcurl
+CURL_MODULE = $(BUILD)/lib/moonloop/curl.so
+CURL_OBJECTS = $(patsubst runtime/%.c,$(BUILD)/obj/%.o,$(wildcard runtime/http/*.c))
+HAS_CURL := $(shell $(CC) $(CURL_CFLAGS) -E -include curl/curl.h -x c /dev/null >/dev/null 2>&1 && echo yes)
+
+.PHONY: check-curl http-rock
+
+all: $(if $(HAS_CURL),$(CURL_MODULE))
+test test-module: $(CURL_MODULE) $(BUILD)/nginx
+TEST_ENV += MOONLOOP_NGINX='$(abspath $(BUILD))/nginx'
+
+check-curl: | $(AFTER_SETUP)
+	@$(call require_library,curl/curl.h,libcurl4-openssl-dev,$(CURL_CFLAGS))
+
+$(CURL_OBJECTS): COMPILE += $(CURL_CFLAGS)
+$(CURL_OBJECTS): | check-curl
+
+# nodelete: the core calls into it while the state closes, and name look-ups can outlive both.
+$(CURL_MODULE): $(CURL_OBJECTS)
+	@mkdir -p $(@D)
+	$(CC) -shared -Wl,-z,nodelete $(CFLAGS) $(LDFLAGS) $^ $(CURL_LIBS) -o $@
+
+$(BUILD)/nginx: | $(AFTER_SETUP)
+	@mkdir -p $(@D)
+	@tools/get-nginx $@ || echo "nginx is missing, so its tests will fail: use 'make setup test'" >&2
+
+http-rock:
+	objects=$$(mktemp -d) && trap 'rm -rf "$$objects"' EXIT && \
+	  $(MAKE) BUILD="$$objects" "$$objects/lib/moonloop/curl.so" && \
+	  install -D "$$objects/lib/moonloop/curl.so" '$(DESTDIR)$(INSTALL_LIB)/moonloop/curl.so'

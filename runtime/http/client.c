@@ -1,0 +1,190 @@
+/* The module moonloop.curl. libcurl's sockets and its timer share one epoll descriptor, which is
+ * all that the loop sees. */
+#include <errno.h>
+#include <lauxlib.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "http/transfer.h"
+
+#define NEVER INT64_MAX
+
+enum { BILLION = 1000000000, EVENTS_AT_ONCE = 128, KEPT_CONNECTIONS = 256, AT_ONCE = 1 };
+
+static int64_t now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (int64_t)time.tv_sec * BILLION + time.tv_nsec;
+}
+
+static void arm(ml_client *client, int64_t when) {
+  struct itimerspec setting = {0};
+  if (when != NEVER) setting.it_value = (struct timespec){when / BILLION, when % BILLION};
+  timerfd_settime(client->timer, TFD_TIMER_ABSTIME, &setting, NULL);
+  client->armed = when;
+}
+
+/* Only ever earlier: libcurl moves its deadline several times a request, and waking in vain once
+ * costs less than following it. */
+void ml_client_schedule(ml_client *client) {
+  int64_t when = ml_list_is_empty(&client->changed) ? client->due : AT_ONCE;
+  if (when < client->armed && !client->is_driving) arm(client, when);
+}
+
+static int on_timer_change(CURLM *multi, long milliseconds, void *data) {
+  (void)multi;
+  ml_client *client = data;
+  if (milliseconds <= 0)
+    client->due = milliseconds < 0 ? NEVER : AT_ONCE;
+  else
+    client->due = now() + (int64_t)milliseconds * (BILLION / 1000);
+  return 0;
+}
+
+/* A socket that cannot be watched stalls its own transfer. Failing here would end them all. */
+static int on_socket_change(CURL *easy, curl_socket_t fd, int what, void *data, void *unused) {
+  (void)easy, (void)unused;
+  const ml_client *client = data;
+  struct epoll_event event = {.data.fd = fd};
+  if (what & CURL_POLL_IN) event.events |= EPOLLIN;
+  if (what & CURL_POLL_OUT) event.events |= EPOLLOUT;
+  if (!event.events)
+    epoll_ctl(client->epoll, EPOLL_CTL_DEL, fd, NULL);
+  else if (epoll_ctl(client->epoll, EPOLL_CTL_ADD, fd, &event) < 0)
+    epoll_ctl(client->epoll, EPOLL_CTL_MOD, fd, &event);
+  return 0;
+}
+
+/* Returns whether the timer has fired. */
+static bool act_on_events(ml_client *client) {
+  struct epoll_event events[EVENTS_AT_ONCE];
+  int count = epoll_wait(client->epoll, events, EVENTS_AT_ONCE, 0), running;
+  bool has_fired = false;
+  for (int i = 0; i < count; i++) {
+    int fd = events[i].data.fd, mask = 0;
+    if (events[i].events & (EPOLLIN | EPOLLHUP | EPOLLERR)) mask |= CURL_CSELECT_IN;
+    if (events[i].events & EPOLLOUT) mask |= CURL_CSELECT_OUT;
+    if (fd == client->timer)
+      has_fired = true;
+    else
+      curl_multi_socket_action(client->multi, fd, mask, &running);
+  }
+  if (client->due != NEVER && client->due <= now()) {
+    curl_multi_socket_action(client->multi, CURL_SOCKET_TIMEOUT, 0, &running);
+    long milliseconds = -1; /* libcurl does not call back if its deadline is unchanged */
+    curl_multi_timeout(client->multi, &milliseconds);
+    on_timer_change(client->multi, milliseconds, client);
+  }
+  return has_fired;
+}
+
+static void finish_transfers(ml_client *client) {
+  int left;
+  for (CURLMsg *message; (message = curl_multi_info_read(client->multi, &left));) {
+    char *transfer;
+    curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
+    ml_transfer_finish((ml_transfer *)transfer, message->data.result);
+  }
+}
+
+static void drive(void *engine, void (*on_progress)(ml_exchange *)) {
+  ml_client *client = engine;
+  client->is_driving = true;
+  bool has_fired = act_on_events(client);
+  finish_transfers(client);
+  while (!ml_list_is_empty(&client->changed)) {
+    ml_transfer *transfer = ML_CONTAINER(client->changed.next, ml_transfer, link);
+    ml_transfer_resume(transfer);
+    ml_unlink(&transfer->link);
+    on_progress(&transfer->exchange);
+  }
+  client->is_driving = false;
+  if (has_fired || client->due < client->armed) arm(client, client->due);
+}
+
+static void close_client(void *engine) {
+  ml_client *client = engine;
+  curl_multi_cleanup(client->multi);
+  if (client->timer >= 0) close(client->timer);
+  free(client);
+}
+
+static int open_client(void **engine) {
+  ml_client *client = malloc(sizeof *client);
+  if (!client) return -ENOMEM;
+  *client = (ml_client){.multi = curl_multi_init(), .timer = -1, .due = NEVER, .armed = NEVER};
+  *engine = client;
+  if (!client->multi) return -ENOMEM;
+  ml_list_init(&client->changed);
+  curl_multi_setopt(client->multi, CURLMOPT_SOCKETFUNCTION, on_socket_change);
+  curl_multi_setopt(client->multi, CURLMOPT_SOCKETDATA, client);
+  curl_multi_setopt(client->multi, CURLMOPT_TIMERFUNCTION, on_timer_change);
+  curl_multi_setopt(client->multi, CURLMOPT_TIMERDATA, client);
+  curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, (long)KEPT_CONNECTIONS);
+  client->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+  if (client->timer < 0) return -errno;
+  client->epoll = epoll_create1(EPOLL_CLOEXEC);
+  if (client->epoll < 0) return -errno;
+  struct epoll_event event = {.events = EPOLLIN, .data.fd = client->timer};
+  if (epoll_ctl(client->epoll, EPOLL_CTL_ADD, client->timer, &event) == 0) return client->epoll;
+  int status = -errno;
+  close(client->epoll);
+  return status;
+}
+
+/* ---- URLs, by the parser that will also fetch them. ---- */
+
+enum { URL_PARTS = 4 };
+
+static int push_parts(lua_State *L) {
+  char **parts = lua_touserdata(L, 1);
+  for (int i = 0; i < URL_PARTS; i++) lua_pushstring(L, parts[i]);
+  return URL_PARTS;
+}
+
+/* parse_url(url, [reference]): the absolute URL, its scheme, host and port; or nil and why not. */
+static int parse_url(lua_State *L) {
+  static const CURLUPart wanted[] = {CURLUPART_URL, CURLUPART_SCHEME, CURLUPART_HOST,
+                                     CURLUPART_PORT};
+  const char *base = luaL_checkstring(L, 1), *reference = luaL_optstring(L, 2, NULL);
+  char *parts[URL_PARTS] = {0};
+  CURLU *url = curl_url();
+  CURLUcode code = url ? curl_url_set(url, CURLUPART_URL, base, 0) : CURLUE_OUT_OF_MEMORY;
+  if (!code && reference) code = curl_url_set(url, CURLUPART_URL, reference, 0);
+  for (int i = 0; i < URL_PARTS && !code; i++)
+    code = curl_url_get(url, wanted[i], &parts[i], i > 0 ? CURLU_DEFAULT_PORT : 0);
+  curl_url_cleanup(url);
+  lua_pushcfunction(L, push_parts);
+  lua_pushlightuserdata(L, (void *)parts);
+  int status = lua_pcall(L, 1, URL_PARTS, 0);
+  for (int i = 0; i < URL_PARTS; i++) curl_free(parts[i]);
+  if (status != LUA_OK) return lua_error(L);
+  if (!code) return URL_PARTS;
+  lua_pushnil(L);
+  lua_pushstring(L, curl_url_strerror(code));
+  return 2;
+}
+
+__attribute__((visibility("default"))) int luaopen_moonloop_curl(lua_State *L) {
+  static const luaL_Reg functions[] = {{"parse_url", parse_url}, {NULL, NULL}};
+  luaL_newlib(L, functions);
+  /* Never undone: an abandoned name look-up may still be running when the state closes. */
+  CURLcode code = curl_global_init(CURL_GLOBAL_DEFAULT);
+  if (code) return luaL_error(L, "libcurl cannot start: %s", curl_easy_strerror(code));
+  *(ml_driver *)lua_newuserdatauv(L, sizeof(ml_driver), 0) =
+      (ml_driver){.open = open_client,
+                  .close = close_client,
+                  .drive = drive,
+                  .start = ml_transfer_start,
+                  .receive = ml_transfer_receive,
+                  .send = ml_transfer_send,
+                  .end_sending = ml_transfer_end_sending,
+                  .time_out = ml_transfer_time_out,
+                  .release = ml_transfer_release};
+  luaL_newmetatable(L, ML_DRIVER_TYPE);
+  lua_setmetatable(L, -2);
+  lua_setfield(L, -2, "driver");
+  return 1;
+}
