@@ -66,19 +66,30 @@ static void fire_sleep(lua_State *L, ml_loop *loop, ml_timer *timer) {
   ml_wake(loop, ML_CONTAINER(timer, ml_task, on.timer));
 }
 
-static void undo_sleep(ml_loop *loop, ml_task *task) {
+static game_clock *awaited_clock(ml_loop *loop, const ml_task *task) {
   lua_rawgeti(loop->store, ML_AWAITED, task->slot);
   game_clock *clock = lua_touserdata(loop->store, -1);
   lua_pop(loop->store, 1);
-  ml_heap_remove(loop, &clock->schedule.heap, &task->on.timer);
+  return clock;
+}
+
+static void undo_sleep(ml_loop *loop, ml_task *task) {
+  ml_heap_remove(loop, &awaited_clock(loop, task)->schedule.heap, &task->on.timer);
+}
+
+static double sleep_left(ml_loop *loop, const ml_task *task) {
+  const game_clock *clock = awaited_clock(loop, task);
+  return ml_heap_seconds_left(&clock->schedule.heap, &task->on.timer, clock->now);
 }
 
 static int resume_sleep(lua_State *L, ml_loop *loop, ml_task *task) {
   return ml_resume_sleep(L, loop, task) - 1;
 }
 
-static const ml_wait_kind sleep_wait = {
-    .what = "a Clock to advance", .resume = resume_sleep, .undo = undo_sleep};
+static const ml_wait_kind sleep_wait = {.what = "a Clock to advance",
+                                        .resume = resume_sleep,
+                                        .undo = undo_sleep,
+                                        .seconds_left = sleep_left};
 
 static int clock_sleep(lua_State *L) {
   ml_loop *loop = ml_loop_upvalue(L);

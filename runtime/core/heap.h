@@ -37,6 +37,12 @@ bool ml_heap_add(ml_loop *loop, ml_heap *heap, ml_timer *timer, double when);
 /* Harmless on a stopped timer. */
 void ml_heap_remove(ml_loop *loop, ml_heap *heap, ml_timer *timer);
 
+/* 0 for a timer that is due or stopped. */
+static inline double ml_heap_seconds_left(const ml_heap *heap, const ml_timer *timer, double now) {
+  double left = timer->position ? heap->deadlines[timer->position - 1].when - now : 0;
+  return left > 0 ? left : 0;
+}
+
 /* Stops every timer, and refuses new ones. */
 void ml_heap_free(ml_loop *loop, ml_heap *heap);
 

@@ -156,9 +156,13 @@ static void undo_sleep(ml_loop *loop, ml_task *task) {
   ml_heap_remove(loop, &loop->schedule.heap, &task->on.timer);
 }
 
+static double sleep_left(ml_loop *loop, const ml_task *task) {
+  return ml_heap_seconds_left(&loop->schedule.heap, &task->on.timer, ml_now(loop));
+}
+
 static const ml_wait_kind turn_wait = {.what = "its turn", .resume = ml_resume_sleep};
 static const ml_wait_kind sleep_wait = {
-    .what = "a timer", .resume = ml_resume_sleep, .undo = undo_sleep};
+    .what = "a timer", .resume = ml_resume_sleep, .undo = undo_sleep, .seconds_left = sleep_left};
 
 /* In asyncio the timer's callback settles a future, which wakes the sleeper a turn later. To keep
  * that order, the task goes through the ready queue once while still waiting. */

@@ -123,6 +123,19 @@ static int run_drive(lua_State *L) {
   }
 }
 
+int ml_levels_above_turn(lua_State *thread) {
+  enum { MOST_SEARCHED = 1000 };
+  lua_Debug frame;
+  if (!lua_checkstack(thread, 1)) return 0;
+  for (int level = 0; level < MOST_SEARCHED && lua_getstack(thread, level, &frame); level++) {
+    lua_getinfo(thread, "f", &frame);
+    bool is_turn = lua_tocfunction(thread, -1) == run_drive;
+    lua_pop(thread, 1);
+    if (is_turn) return level;
+  }
+  return 0;
+}
+
 static int report_callback_error(lua_State *L) {
   ml_loop *loop = ml_loop_find(L);
   ml_failure_collect(L, loop, loop);

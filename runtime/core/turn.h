@@ -21,4 +21,7 @@ static inline void ml_after_step(ml_loop *loop, ml_action *action) {
 /* Since Lua 5.4.4 the collector answers -1 to everything while it runs a finalizer. */
 static inline bool ml_in_finalizer(lua_State *L) { return lua_gc(L, LUA_GCISRUNNING) < 0; }
 
+/* How many of the thread's frames lie above the turning loop, and so are a callback's. */
+int ml_levels_above_turn(lua_State *thread);
+
 #endif

@@ -26,6 +26,8 @@ struct ml_wait_kind {
   void (*undo)(ml_loop *loop, ml_task *task);
   /* Optional. Asked on cancellation; true lets the wait run to its end. */
   bool (*outlasts)(ml_loop *loop, ml_task *task);
+  /* Optional. For a dump, in the phase ML_WAITING: how long the wait will go on. */
+  double (*seconds_left)(ml_loop *loop, const ml_task *task);
 };
 
 /* Does not return: raises, perhaps after yielding a turn. */

@@ -40,7 +40,7 @@ void ml_waiters_undo(ml_loop *loop, ml_task *task) {
   }
 }
 
-/* ---- WaitQueue: the same for Lua. Its user value says what its tasks wait for. ---- */
+/* ---- WaitQueue: the same for Lua. User values: what its tasks wait for, and its owner. ---- */
 
 typedef struct {
   const ml_type *type;
@@ -54,9 +54,11 @@ static ml_waiters *check_waiters(lua_State *L) {
 }
 
 static int new_wait_queue(lua_State *L) {
-  lua_settop(L, 1);
+  lua_settop(L, 2);
   if (!lua_isnil(L, 1) && lua_type(L, 1) != LUA_TSTRING) ml_raise_type(L, 1, "string");
-  ml_waiters_init(&((wait_queue *)ml_new_object(L, &ml_wait_queue_type, 1))->waiters);
+  ml_waiters_init(&((wait_queue *)ml_new_object(L, &ml_wait_queue_type, 2))->waiters);
+  lua_pushvalue(L, 2);
+  lua_setiuservalue(L, -2, 2);
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, -2, 1);
   return 1;

@@ -64,7 +64,9 @@ end)
 
 ---@return moonloop.Lock
 function locks.Lock()
-  return setmetatable({ hold = false, waiters = WaitQueue("a lock") }, Lock)
+  local lock = setmetatable({ hold = false }, Lock)
+  lock.waiters = WaitQueue("a lock", lock)
+  return lock
 end
 
 ---@async
@@ -112,11 +114,12 @@ end)
 ---@param units? integer 1 by default.
 ---@return moonloop.Semaphore
 function locks.Semaphore(units)
-  return setmetatable({
+  local semaphore = setmetatable({
     value = units == nil and 1 or arguments.count("Semaphore", units, 0),
     held = setmetatable({}, WEAK_KEYS),
-    waiters = WaitQueue("a semaphore"),
   }, Semaphore)
+  semaphore.waiters = WaitQueue("a semaphore", semaphore)
+  return semaphore
 end
 
 ---@async
@@ -142,6 +145,21 @@ end
 function Semaphore:locked()
   expect_semaphore(self, "locked")
   return self.value <= self.waiters:woken()
+end
+
+---For reports: the tasks that hold a lock or a semaphore's units, by name. Empty for other values.
+---@param object any
+---@return moonloop.Task[]
+function locks.holders(object)
+  local class, tasks = getmetatable(object), {}
+  if class == Lock and object.hold then return { object.hold.task } end
+  for task in pairs(class == Semaphore and object.held or {}) do
+    tasks[#tasks + 1] = task
+  end
+  table.sort(tasks, function(a, b)
+    return a:get_name() < b:get_name()
+  end)
+  return tasks
 end
 
 ---@class moonloop.Event

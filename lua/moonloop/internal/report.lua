@@ -1,6 +1,7 @@
 -- Where errors go when nobody catches them, and how they are put into words.
 local core = require "moonloop.core"
 local errors = require "moonloop.internal.errors"
+local locks = require "moonloop.internal.locks"
 
 local report = {}
 
@@ -164,12 +165,30 @@ function report.tasks(loose_only)
   return list
 end
 
+local MOST_HOLDERS_NAMED = 5
+
+---Words to follow what a task waits for, if that is a lock or a semaphore that tasks hold.
+---@param holders moonloop.Task[]
+---@return string
+function report.held_by(holders)
+  local names = {}
+  for i = 1, math.min(#holders, MOST_HOLDERS_NAMED) do
+    names[i] = holders[i]:get_name() .. (holders[i]:done() and " (which has ended)" or "")
+  end
+  if #holders > #names then names[#names + 1] = ("and %d more"):format(#holders - #names) end
+  return #names > 0 and " held by " .. table.concat(names, ", ") or ""
+end
+
 ---@return moonloop.Error
 function report.deadlock()
   local lines = { "deadlock: nothing is left that could end the wait" }
+  local held_by = {}
   for _, task in ipairs(report.tasks()) do
-    local what, line = core.waiting_for(task), (core.frames(task) or ""):match("^\n\t(.-:%d+): in ")
+    local what, object = core.waiting_for(task)
+    local line = (core.frames(task) or ""):match("^\n\t(.-:%d+): in ")
     if what then
+      held_by[object or what] = held_by[object or what] or report.held_by(locks.holders(object))
+      what = what .. held_by[object or what]
       local place = line and " at " .. line or ""
       lines[#lines + 1] = ("  %s waits for %s%s"):format(task:get_name(), what, place)
     end

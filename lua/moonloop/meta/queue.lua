@@ -44,8 +44,9 @@ function Queue:close() end
 function Queue:items() end
 
 ---@param what? string Completes "waits for ..." in reports.
+---@param owner? any What a dump gives as the awaited object.
 ---@return moonloop.WaitQueue
-function core.WaitQueue(what) end
+function core.WaitQueue(what, owner) end
 
 ---Private: the line of tasks behind a lock or an event. Its length counts those not yet woken.
 ---@class moonloop.WaitQueue
