@@ -34,6 +34,7 @@ static void (*const PARTS[])(lua_State *) = {
     ml_open_address,
     ml_open_socket,
     ml_open_listener,
+    ml_open_layer,
     ml_open_udp,
     ml_open_fs,
     ml_open_fs_watch,

@@ -9,6 +9,7 @@ void ml_open_engine(lua_State *L);
 void ml_open_fs(lua_State *L);
 void ml_open_fs_watch(lua_State *L);
 void ml_open_handle(lua_State *L);
+void ml_open_layer(lua_State *L);
 void ml_open_listener(lua_State *L);
 void ml_open_process(lua_State *L);
 void ml_open_signal(lua_State *L);

@@ -4,32 +4,49 @@
 
 #include "core/loop.h"
 
-enum { CODE_SIZE = 48, REASON_SIZE = 128 };
+enum { CODE_SIZE = 48 };
 
-static void name_status(int status, char code[CODE_SIZE]) {
-  if (status == -EDQUOT) /* libuv has no name for it */
-    (void)snprintf(code, CODE_SIZE, "EDQUOT");
-  else
-    uv_err_name_r(status, code, CODE_SIZE);
+typedef struct {
+  int status;
+  char code[CODE_SIZE], reason[ML_REASON_SIZE];
+} wording;
+
+static wording word(int status) {
+  static const wording UNKNOWN_TO_LIBUV[] = {
+      {-EDQUOT, "EDQUOT", "disk quota exceeded"},
+      {ML_ETRUNCATED, "ETRUNCATED", "the connection was cut before the end of TLS"},
+      {ML_ECERTIFICATE, "ECERTIFICATE", "the peer's certificate was refused"}};
+  for (size_t i = 0; i < sizeof UNKNOWN_TO_LIBUV / sizeof *UNKNOWN_TO_LIBUV; i++)
+    if (UNKNOWN_TO_LIBUV[i].status == status) return UNKNOWN_TO_LIBUV[i];
+  wording words = {.status = status};
+  uv_err_name_r(status, words.code, sizeof words.code);
+  uv_strerror_r(status, words.reason, sizeof words.reason);
+  return words;
+}
+
+static void describe(char *text, size_t size, const char *subject, const wording *words) {
+  int room = (int)(size - sizeof ":  ()") - CODE_SIZE - ML_REASON_SIZE;
+  (void)snprintf(text, size, "%.*s: %s (%s)", room, subject, words->reason, words->code);
 }
 
 void ml_describe_status(char *text, size_t size, const char *subject, int status) {
-  char code[CODE_SIZE], reason[REASON_SIZE];
-  name_status(status, code);
-  uv_strerror_r(status, reason, sizeof reason);
-  if (status == -EDQUOT) (void)snprintf(reason, sizeof reason, "disk quota exceeded");
-  int room = (int)size - CODE_SIZE - REASON_SIZE;
-  (void)snprintf(text, size, "%.*s: %s (%s)", room, subject, reason, code);
+  wording words = word(status);
+  describe(text, size, subject, &words);
+}
+
+int ml_push_explained_status(lua_State *L, const char *subject, const char *reason, int status) {
+  wording words = word(status);
+  if (*reason) (void)snprintf(words.reason, sizeof words.reason, "%s", reason);
+  char message[ML_MESSAGE_SIZE];
+  describe(message, sizeof message, subject, &words);
+  lua_pushnil(L);
+  lua_pushstring(L, message);
+  lua_pushstring(L, words.code);
+  return 3;
 }
 
 int ml_push_status(lua_State *L, const char *subject, int status) {
-  char message[ML_MESSAGE_SIZE], code[CODE_SIZE];
-  ml_describe_status(message, sizeof message, subject, status);
-  name_status(status, code);
-  lua_pushnil(L);
-  lua_pushstring(L, message);
-  lua_pushstring(L, code);
-  return 3;
+  return ml_push_explained_status(L, subject, "", status);
 }
 
 const char *ml_check_text(lua_State *L, int index) {

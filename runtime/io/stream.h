@@ -6,6 +6,7 @@
 #include "io/address.h"
 #include "io/buffer.h"
 #include "io/pollable.h"
+#include "io/status.h"
 
 typedef struct ml_stream ml_stream;
 
@@ -17,6 +18,9 @@ typedef struct {
   /* The rest are optional. */
   int (*push)(ml_stream *stream); /* hands over what it holds; called while `transport_holds` */
   void (*before_write)(ml_stream *stream);
+  void (*before_end)(ml_stream *stream); /* it has had the last write; may be repeated */
+  /* Writes a better reason for a failed read than the status has, if it knows one. */
+  void (*explain)(const ml_stream *stream, int status, char reason[ML_REASON_SIZE]);
   void (*release)(ml_stream *stream); /* the stream is closing, and still has its descriptor */
   bool is_socket;
   bool writes_through; /* `write` returns only when the transport has taken the bytes */

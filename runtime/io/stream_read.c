@@ -20,7 +20,9 @@ typedef struct {
 enum { STREAM = 1, SEPARATOR, FORM, SIZE, RAISES };
 
 static int fail(lua_State *L, const ml_stream *stream, const request *request, int status) {
-  int count = ml_push_status(L, stream->label, status);
+  char reason[ML_REASON_SIZE] = "";
+  if (stream->transport->explain) stream->transport->explain(stream, status, reason);
+  int count = ml_push_explained_status(L, stream->label, reason, status);
   if (request->raises) ml_misuse(L, "%s", lua_tostring(L, -2));
   return count;
 }

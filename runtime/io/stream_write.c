@@ -65,6 +65,8 @@ static void send_end(ml_stream *stream) {
 void ml_stream_send(ml_stream *stream) {
   ml_unlink(&stream->send_soon.entry.link);
   int status = hand_over(stream);
+  if (status == 0 && (stream->is_shut || stream->is_closed) && stream->transport->before_end)
+    stream->transport->before_end(stream);
   if (status == 0 && stream->transport_holds) status = push_transport(stream);
   ml_stream_set_stalled(stream, status == UV_EAGAIN);
   if (stream->output.length < HIGH_WATER) ml_line_wake_one(&stream->writers);

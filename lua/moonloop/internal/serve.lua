@@ -13,7 +13,9 @@ local DISCONNECTS = {
   EHOSTUNREACH = true,
   EOF = true,
   EPIPE = true,
+  EPROTO = true, -- it sent an alert, or broke the rules of TLS
   ETIMEDOUT = true,
+  ETRUNCATED = true,
 }
 
 local SHORTAGES = { EMFILE = true, ENFILE = true, ENOBUFS = true, ENOMEM = true }

@@ -1,0 +1,145 @@
+/* Contexts, and the module's entry point. lua/moonloop/meta/tls.lua describes its functions. */
+#include <openssl/err.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "tls/tls.h"
+
+static const char CONTEXT[] = "moonloop.tls_context";
+
+void *ml_tls_new_userdata(lua_State *L, const char *name, size_t size, lua_CFunction finalizer) {
+  void *userdata = memset(lua_newuserdatauv(L, size, 0), 0, size);
+  if (luaL_getmetatable(L, name) == LUA_TNIL) { /* registered only once it is complete */
+    lua_pop(L, 1);
+    lua_newtable(L);
+    lua_pushcfunction(L, finalizer);
+    lua_setfield(L, -2, "__gc");
+    lua_pushboolean(L, false);
+    lua_setfield(L, -2, "__metatable");
+    lua_pushvalue(L, -1);
+    lua_setfield(L, LUA_REGISTRYINDEX, name);
+  }
+  lua_setmetatable(L, -2);
+  return userdata;
+}
+
+const char *ml_tls_take_reason(void) {
+  unsigned long error = ERR_peek_error();
+  ERR_clear_error();
+  const char *reason =
+      ERR_SYSTEM_ERROR(error) ? strerror(ERR_GET_REASON(error)) : ERR_reason_error_string(error);
+  return reason ? reason : "unknown error";
+}
+
+ml_tls_context *ml_tls_check_context(lua_State *L, int index) {
+  ml_tls_context *context = *(ml_tls_context **)luaL_checkudata(L, index, CONTEXT);
+  luaL_argcheck(L, context, index, "it was closed by the collector");
+  return context;
+}
+
+void ml_tls_drop_context(ml_tls_context *context) {
+  if (!context || --context->holds > 0) return;
+  for (size_t i = 0; i < context->count; i++) SSL_CTX_free(context->choices[i]);
+  free(context);
+}
+
+static int context_gc(lua_State *L) {
+  ml_tls_context **box = lua_touserdata(L, 1);
+  ml_tls_drop_context(*box);
+  *box = NULL;
+  return 0;
+}
+
+/* Without this, OpenSSL would block the loop to ask on the terminal. */
+/* NOLINTNEXTLINE(readability-non-const-parameter) */
+static int refuse_passphrase(char *text, int size, int is_writing, void *data) {
+  (void)text, (void)size, (void)is_writing, (void)data;
+  return -1;
+}
+
+static SSL_CTX *new_choice(bool is_server) {
+  SSL_CTX *choice = SSL_CTX_new(is_server ? TLS_server_method() : TLS_client_method());
+  if (!choice) return NULL;
+  if (SSL_CTX_get_min_proto_version(choice) < TLS1_2_VERSION) /* the system may ask for more */
+    SSL_CTX_set_min_proto_version(choice, TLS1_2_VERSION);
+  /* No resumption: it needs a cache that grows, or ticket keys that somebody rotates. */
+  SSL_CTX_set_options(choice, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
+  SSL_CTX_set_session_cache_mode(choice, SSL_SESS_CACHE_OFF);
+  SSL_CTX_set_num_tickets(choice, 0);
+  SSL_CTX_set_mode(choice, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+  SSL_CTX_set_read_ahead(choice, 1);
+  SSL_CTX_set_default_passwd_cb(choice, refuse_passphrase);
+  if (is_server) ml_tls_set_callbacks(choice);
+  return choice;
+}
+
+/* The arguments of new_context. Each certificate is a file, and then its key's file. */
+enum { IS_SERVER = 1, TRUSTS_SYSTEM, CA_FILE, CA_FOLDER, CERTIFICATES };
+
+/* Each of these returns NULL, or what it could not load. */
+
+static const char *load_trust(lua_State *L, SSL_CTX *choice) {
+  const char *file = lua_tostring(L, CA_FILE), *folder = lua_tostring(L, CA_FOLDER);
+  if (lua_toboolean(L, TRUSTS_SYSTEM) && !SSL_CTX_set_default_verify_paths(choice))
+    return "the system's certificates";
+  if (file && !SSL_CTX_load_verify_file(choice, file)) return file;
+  if (folder && !SSL_CTX_load_verify_dir(choice, folder)) return folder;
+  return NULL;
+}
+
+static const char *load_certificate(lua_State *L, SSL_CTX *choice, int index) {
+  const char *file = lua_tostring(L, index), *key = lua_tostring(L, index + 1);
+  if (!SSL_CTX_use_certificate_chain_file(choice, file)) return file;
+  const X509 *certificate = SSL_CTX_get0_certificate(choice);
+  if (!SSL_CTX_use_PrivateKey_file(choice, key, SSL_FILETYPE_PEM)) return key;
+  /* A key of another kind would have been filed apart, without complaint. */
+  return X509_check_private_key(certificate, SSL_CTX_get0_privatekey(choice)) ? NULL : key;
+}
+
+static const char *load(lua_State *L, ml_tls_context *context, bool has_certificates) {
+  for (size_t i = 0; i < context->count; i++) {
+    SSL_CTX *choice = context->choices[i] = new_choice(context->is_server);
+    const char *culprit = choice ? load_trust(L, choice) : "OpenSSL";
+    if (!culprit && has_certificates)
+      culprit = load_certificate(L, choice, CERTIFICATES + 2 * (int)i);
+    if (culprit) return culprit;
+  }
+  return NULL;
+}
+
+static int new_context(lua_State *L) {
+  int top = lua_gettop(L);
+  luaL_checkany(L, CA_FOLDER);
+  for (int i = CA_FILE; i <= top; i++)
+    if (i >= CERTIFICATES || !lua_isnil(L, i)) luaL_checkstring(L, i);
+  size_t certificates = (size_t)(top - CA_FOLDER) / 2, count = certificates ? certificates : 1;
+  ml_tls_context **box = ml_tls_new_userdata(L, CONTEXT, sizeof(void *), context_gc);
+  ml_tls_context *context = *box = calloc(1, sizeof *context + count * sizeof(void *));
+  if (!context) return luaL_error(L, "not enough memory");
+  *context = (ml_tls_context){1, lua_toboolean(L, IS_SERVER), count};
+  ERR_clear_error();
+  const char *culprit = load(L, context, certificates > 0);
+  if (!culprit) return 1;
+  const char *reason = ml_tls_take_reason();
+  lua_pushnil(L);
+  lua_pushfstring(L, "%s: %s", culprit, reason);
+  return 2;
+}
+
+static int file_stamp(lua_State *L) {
+  struct stat info;
+  if (stat(luaL_checkstring(L, 1), &info) < 0) return luaL_fileresult(L, 0, lua_tostring(L, 1));
+  lua_pushfstring(L, "%I %I %I.%I", (lua_Integer)info.st_ino, (lua_Integer)info.st_size,
+                  (lua_Integer)info.st_ctim.tv_sec, (lua_Integer)info.st_ctim.tv_nsec);
+  return 1;
+}
+
+__attribute__((visibility("default"))) int luaopen_moonloop_openssl(lua_State *L) {
+  static const luaL_Reg functions[] = {{"new_context", new_context},
+                                       {"new_session", ml_tls_new_session},
+                                       {"file_stamp", file_stamp},
+                                       {NULL, NULL}};
+  luaL_newlib(L, functions);
+  return 1;
+}
