@@ -80,7 +80,7 @@ local function has_started(folder)
   return support.shell(wait:format(support.quote(folder))).code == 0
 end
 
---- Works in a task and outside one. The server also stops if it is collected.
+--- Works in a task and outside one. The server also stops if it is collected, or the test dies.
 function nginx.start(locations)
   local folder, process = support.folder(), nil
   local server = { root = folder.path .. "/www", urls = {} }
@@ -89,16 +89,18 @@ function nginx.start(locations)
     folder, process = nil, nil
     local _ <close> = stopped
   end
-  setmetatable(server, { __close = stop, __gc = stop })
   server.stop = stop
   local path = support.quote(folder.path)
   support.shell("mkdir " .. support.quote(server.root))
   for _ = 1, ATTEMPTS do -- somebody else can take a port first
     support.write_file(folder.path .. "/nginx.conf", configure(server, locations or ""))
     support.write_file(folder.path .. "/log", "")
-    local words = "%s -p %s -c nginx.conf -e stderr 2>%s/log"
+    local words = "setpriv --pdeathsig KILL %s -p %s -c nginx.conf -e stderr 2>%s/log"
     process = network.start(words:format(support.quote(BINARY), path, path))
-    if has_started(folder.path) then return server end
+    -- Only now, so that it is finalized before the process's pipe, which would wait for the end.
+    if has_started(folder.path) then
+      return setmetatable(server, { __close = stop, __gc = stop })
+    end
     local _ <close> = process
     process = nil
   end
