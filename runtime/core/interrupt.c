@@ -2,6 +2,7 @@
 #include "core/interrupt.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 
@@ -11,13 +12,14 @@
 enum { SIGNAL_COUNT = 2 };
 static const int SIGNALS[SIGNAL_COUNT] = {SIGINT, SIGTERM};
 
-/* Signals are process-wide, so one loop at a time has them. Only that loop changes this. */
+/* Signals are process-wide, so one loop at a time has them. */
 static struct {
   _Atomic(ml_loop *) owner;
   atomic_int received, handlers_running;
-  bool installed[SIGNAL_COUNT];
+  pthread_mutex_t lock; /* for the rest, which a watch on any thread can change */
+  bool is_held, watched[SIGNAL_COUNT], installed[SIGNAL_COUNT];
   struct sigaction previous[SIGNAL_COUNT];
-} process;
+} process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void die_by(int number) {
   (void)signal(number, SIG_DFL);
@@ -38,11 +40,12 @@ static void on_signal(int number) {
   errno = saved;
 }
 
-/* Installs and restores handlers to match what the loop wants now. */
-static void update_handlers(const ml_loop *loop) {
-  if (process.owner != loop) return;
+/* Installs and restores handlers to match a change of one of the process's flags. */
+static void set_and_update(bool *flag, bool value) {
+  pthread_mutex_lock(&process.lock);
+  *flag = value;
   for (int i = 0; i < SIGNAL_COUNT; i++) {
-    bool wanted = loop->interrupt_holds > 0 && !(loop->watched_signals & (1U << i));
+    bool wanted = process.is_held && !process.watched[i];
     if (wanted == process.installed[i]) continue;
     if (wanted) {
       sigaction(SIGNALS[i], NULL, &process.previous[i]);
@@ -52,6 +55,11 @@ static void update_handlers(const ml_loop *loop) {
     sigaction(SIGNALS[i], wanted ? &ours : &process.previous[i], NULL);
     process.installed[i] = wanted;
   }
+  pthread_mutex_unlock(&process.lock);
+}
+
+static void update_handlers(const ml_loop *loop) {
+  if (process.owner == loop) set_and_update(&process.is_held, loop->interrupt_holds > 0);
 }
 
 static void hold(ml_loop *loop) {
@@ -91,13 +99,14 @@ void ml_interrupt_root(ml_loop *loop) {
   ml_cancel_task(loop, loop->root);
 }
 
-void ml_interrupt_set_watched(ml_loop *loop, int signal, bool watched) {
-  for (int i = 0; i < SIGNAL_COUNT; i++) {
-    if (SIGNALS[i] != signal) continue;
-    loop->watched_signals &= ~(1U << i);
-    loop->watched_signals |= (unsigned)watched << i;
-    update_handlers(loop);
-  }
+void ml_interrupt_set_watched(int signal, bool watched) {
+  for (int i = 0; i < SIGNAL_COUNT; i++)
+    if (SIGNALS[i] == signal) set_and_update(&process.watched[i], watched);
+}
+
+void ml_interrupt_run(ml_loop *loop) {
+  loop->interrupt = SIGTERM;
+  uv_async_send(&loop->wake);
 }
 
 static int push_signal(lua_State *L, int number) {
@@ -118,7 +127,10 @@ static int release_interrupts(lua_State *L) { return push_signal(L, release(ml_l
  * arrived, if one has. Another still kills. */
 static int acknowledge_interrupt(lua_State *L) {
   ml_loop *loop = ml_loop_of(L);
-  if (process.owner != loop) return 0;
+  if (process.owner != loop) {
+    loop->interrupt = 0; /* from ml_interrupt_run */
+    return 0;
+  }
   int received = process.received;
   if (received != 0) loop->interrupt = 0;
   return push_signal(L, received);

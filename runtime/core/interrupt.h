@@ -15,9 +15,12 @@ void ml_interrupt_hold_for_root(ml_loop *loop);
 /* Acts on the pending signal by cancelling the root. */
 void ml_interrupt_root(ml_loop *loop);
 
-/* Tells whether the program handles the signal itself. Call it before installing such a handler,
+/* Tells whether any Lua state handles the signal itself. Call it before installing such a handler,
  * and after restoring what was there. */
-void ml_interrupt_set_watched(ml_loop *loop, int signal, bool watched);
+void ml_interrupt_set_watched(int signal, bool watched);
+
+/* From any thread, for a loop that has no handlers: cancels its blocking run as a signal would. */
+void ml_interrupt_run(ml_loop *loop);
 
 void ml_interrupt_release_all(ml_loop *loop);
 

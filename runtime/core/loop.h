@@ -93,7 +93,6 @@ struct ml_loop {
   int interrupt_holds;
   int fatal_signal; /* the command dies by it once the loop has closed */
   bool root_holds_interrupts;
-  unsigned watched_signals; /* a bit for each signal that the program handles itself */
 
   size_t outstanding; /* jobs, connects, writes and children: virtual time waits for these */
   size_t unsent;      /* what shutdown must still send or reap */

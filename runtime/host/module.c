@@ -6,6 +6,7 @@
 #include "core/core.h"
 #include "core/turn.h"
 #include "io/io.h"
+#include "thread/thread.h"
 
 /* In order, since later parts add to earlier ones' types. */
 /* clang-format off */
@@ -40,6 +41,8 @@ static void (*const PARTS[])(lua_State *) = {
     ml_open_fs_watch,
     ml_open_process,
     ml_open_signal,
+    ml_open_channel,
+    ml_open_worker,
 };
 /* clang-format on */
 

@@ -43,12 +43,8 @@ static void begin_change(int number, sigset_t *mask) {
   if (!signals[number].watchers.next) ml_list_init(&signals[number].watchers);
 }
 
-static void end_change(ml_loop *loop, int number, const sigset_t *mask) {
-  const ml_link *list = &signals[number].watchers;
-  ml_link *link = list->next;
-  while (link != list && ML_CONTAINER(link, watcher, link)->uv.loop != loop->libuv)
-    link = link->next;
-  ml_interrupt_set_watched(loop, number, link != list);
+static void end_change(int number, const sigset_t *mask) {
+  ml_interrupt_set_watched(number, !ml_list_is_empty(&signals[number].watchers));
   pthread_mutex_unlock(&lock);
   pthread_sigmask(SIG_SETMASK, mask, NULL);
 }
@@ -76,13 +72,13 @@ static int start_watcher(watch *self, int number) {
   uv_unref((uv_handle_t *)&watcher->uv);
   sigset_t mask;
   begin_change(number, &mask);
-  ml_interrupt_set_watched(loop, number, true);
+  ml_interrupt_set_watched(number, true);
   struct sigaction before = action_of(number);
   status = uv_signal_start(&watcher->uv, on_signal, number);
   /* If nothing changed, libuv was watching it already. */
   if (action_of(number).sa_handler != before.sa_handler) signals[number].displaced = before;
   ml_list_append(&signals[number].watchers, &watcher->link);
-  end_change(loop, number, &mask);
+  end_change(number, &mask);
   return status;
 }
 
@@ -99,7 +95,7 @@ static void stop_watcher(watch *self, int number) {
     sigaction(number, &signals[number].displaced, NULL);
     signals[number].displaced = (struct sigaction){.sa_handler = SIG_DFL};
   }
-  end_change(self->handle.loop, number, &mask);
+  end_change(number, &mask);
 }
 
 static void on_close(ml_handle *handle) {

@@ -2,12 +2,15 @@
 local lowlevel = require "moonloop.lowlevel"
 local lu = require "luaunit"
 local ml = require "moonloop"
+local thread = require "moonloop.thread"
 
 local rows = {}
 
-for _, name in ipairs { "Queue", "PriorityQueue" } do
+local QUEUES = { Queue = ml.Queue, PriorityQueue = ml.PriorityQueue, Channel = thread.Channel }
+
+for name, make in pairs(QUEUES) do
   rows[name .. ":get"] = function()
-    local queue = ml[name]()
+    local queue = make()
     return {
       start = function()
         return queue:get()
@@ -23,7 +26,7 @@ for _, name in ipairs { "Queue", "PriorityQueue" } do
   end
 
   rows[name .. ":put"] = function()
-    local queue = ml[name](1)
+    local queue = make(1)
     queue:put("old")
     return {
       start = function()

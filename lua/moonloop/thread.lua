@@ -1,0 +1,149 @@
+-- Jobs on worker threads, each of which has its own Lua state and loop.
+local core = require "moonloop.core"
+local errors = require "moonloop.internal.errors"
+local ml = require "moonloop"
+
+local thread = {
+  Channel = core.Channel,
+  ---How many processors this process may use.
+  cores = core.count_cores(),
+}
+
+-- After this long, a job of `thread.run` no longer makes others queue.
+local LONG_LIVED_SECONDS = 0.1
+
+---@class moonloop.Worker
+---@field thread {close: fun(self: any)}
+---@field jobs moonloop.Channel
+---@field outcomes moonloop.Channel
+
+---@return moonloop.Worker
+local function start_worker()
+  local jobs, outcomes = core.Channel(), core.Channel()
+  local started, message = core.start_worker {
+    jobs = jobs,
+    outcomes = outcomes,
+    path = package.path,
+    cpath = package.cpath,
+    preload = package.preload,
+  }
+  if not started then errors.misuse("%s", message) end
+  return { thread = started, jobs = jobs, outcomes = outcomes }
+end
+
+---@class moonloop.Pool
+---@field package size integer
+---@field package slots moonloop.Semaphore
+---@field package idle moonloop.Worker[]
+---@field package is_closed? boolean
+local Pool = { __name = "Pool" }
+Pool.__index = Pool
+
+---One job's use of a pool.
+---@class moonloop.Lease
+---@field pool moonloop.Pool
+---@field has_slot? boolean
+---@field timer? moonloop.Timer
+---@field worker? moonloop.Worker
+---@field is_running? boolean
+local Lease = {}
+
+---@param lease moonloop.Lease
+local function give_up_slot(lease)
+  if lease.has_slot then lease.pool.slots:release() end
+  lease.has_slot = false
+end
+
+-- A job that is cut short can leave its state in any condition, so its worker goes with it.
+function Lease:__close()
+  local pool, worker = self.pool, self.worker
+  if self.timer then self.timer:cancel() end
+  give_up_slot(self)
+  if not worker then return end
+  if self.is_running or pool.is_closed or #pool.idle >= pool.size then
+    worker.thread:close()
+  else
+    table.insert(pool.idle, worker)
+  end
+end
+
+---@param outcome moonloop.Outcome
+local function raise(outcome)
+  local frames = outcome.traceback:gsub("^[^\n]*", "") .. "\n\t(in a worker thread)"
+  local err = outcome.is_own_error and errors.new(outcome.error) or outcome.error
+  core.rethrow { error = err, frames = frames }
+end
+
+---@async
+---@param pool moonloop.Pool
+---@param can_grow boolean
+---@param fn function
+---@param ... any
+---@return any ...
+local function run_in(pool, can_grow, fn, ...)
+  errors.expect(type(fn) == "function", "run", "function", fn)
+  core.checkpoint()
+  local lease <close> = setmetatable({ pool = pool, has_slot = false }, Lease)
+  -- Virtual time stands still during a job, so there the timer would never fire.
+  if not (can_grow and core.is_time_virtual()) then
+    pool.slots:acquire()
+    lease.has_slot = true
+    lease.timer = can_grow and core.loop:call_later(LONG_LIVED_SECONDS, give_up_slot, lease) or nil
+  end
+  local worker = table.remove(pool.idle) or start_worker()
+  lease.worker = worker
+  local job = { fn = fn, arguments = table.pack(...), path = package.path, cpath = package.cpath }
+  core.put_job(worker.jobs, job)
+  lease.is_running = true
+  local outcome = core.get_job(worker.outcomes)
+  if not outcome then errors.misuse("the worker thread ended before its job did") end
+  lease.is_running = false
+  if not outcome.results then raise(outcome) end
+  return table.unpack(outcome.results, 1, outcome.results.n)
+end
+
+---Runs at most `size` jobs at once. Its workers start when they are first needed.
+---@param size? integer `thread.cores` by default.
+---@return moonloop.Pool
+function thread.Pool(size)
+  if size == nil then size = thread.cores end
+  local count = type(size) == "number" and math.tointeger(size) or 0
+  errors.expect(count >= 1, "Pool", "whole number of at least 1", size)
+  return setmetatable({ size = count, slots = ml.Semaphore(count), idle = {} }, Pool)
+end
+
+---Like `thread.run`, once one of the pool's workers is free.
+---@async
+---@param fn async fun(...: any): any ...
+---@param ... any
+---@return any ...
+function Pool:run(fn, ...)
+  errors.expect(getmetatable(self) == Pool, "run", "Pool", self)
+  if self.is_closed then errors.misuse("the pool is closed") end
+  return run_in(self, false, fn, ...)
+end
+
+---Refuses new jobs. Each worker ends as soon as it has none.
+function Pool:close()
+  errors.expect(getmetatable(self) == Pool, "close", "Pool", self)
+  self.is_closed = true
+  while #self.idle > 0 do
+    table.remove(self.idle).thread:close()
+  end
+end
+
+Pool.__close = Pool.close
+
+local default_pool = thread.Pool()
+
+---Runs a copy of `fn(...)` as the main task of a worker, and returns a copy of its results or
+---raises its error.
+---@async
+---@param fn async fun(...: any): any ... It may have no upvalue but _ENV.
+---@param ... any
+---@return any ...
+function thread.run(fn, ...)
+  return run_in(default_pool, true, fn, ...)
+end
+
+return thread

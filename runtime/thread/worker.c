@@ -1,0 +1,325 @@
+/* A thread with a Lua state of its own, which runs lua/moonloop/internal/worker.lua. Jobs and
+ * results travel through the channels in its setup. */
+#include <lualib.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "host/module.h"
+#include "io/handle.h"
+#include "io/status.h"
+#include "thread/bell.h"
+#include "thread/brake.h"
+#include "thread/channel.h"
+#include "thread/thread.h"
+
+/* A closing state waits this long for its workers' cleanup, and as long again after using force. */
+enum { PATIENCE_SECONDS = 1 };
+/* Lua's limit on C calls assumes a main thread's stack. */
+enum { STACK_BYTES = 8 << 20 };
+
+typedef struct worker worker;
+
+/* What Lua holds. Closing it stops the worker, which ends in its own time. */
+typedef struct {
+  ml_handle handle;
+  worker *worker; /* NULL once reaped */
+} leash;
+
+typedef struct {
+  ml_link link;
+  size_t length;
+  char text[];
+} report;
+
+struct worker {
+  /* The parent's. */
+  ml_resource resource;
+  ml_loop *parent;
+  leash *leash; /* NULL once closed */
+  pthread_t thread;
+  struct timespec deadline;
+  /* The thread's. */
+  ml_message *setup;
+  ml_resource in_own_loop;
+  /* Under the lock. */
+  pthread_mutex_t lock;
+  pthread_cond_t ended;
+  ml_bell bell;
+  ml_brake brake;
+  ml_link reports;
+  bool is_stopped, has_ended;
+  bool is_abandoned; /* by the parent, so the thread frees this */
+};
+
+static void free_worker(worker *self) {
+  pthread_cond_destroy(&self->ended);
+  pthread_mutex_destroy(&self->lock);
+  free(self);
+}
+
+/* ---- On the worker's thread. ---- */
+
+/* A host's log belongs to its own thread, so reports go through the parent. */
+static void send_report(void *data, const char *text, size_t length) {
+  worker *self = data;
+  pthread_mutex_lock(&self->lock);
+  report *entry = self->is_abandoned ? NULL : malloc(sizeof *entry + length);
+  if (entry) {
+    entry->length = length;
+    memcpy(entry->text, text, length);
+    ml_list_append(&self->reports, &entry->link);
+    ml_bell_ring(&self->bell);
+  }
+  pthread_mutex_unlock(&self->lock);
+}
+
+static bool is_stopped(worker *self) {
+  pthread_mutex_lock(&self->lock);
+  bool is_stopped = self->is_stopped;
+  pthread_mutex_unlock(&self->lock);
+  return is_stopped;
+}
+
+static int push_is_stopped(lua_State *L) {
+  lua_pushboolean(L, is_stopped(lua_touserdata(L, lua_upvalueindex(1))));
+  return 1;
+}
+
+static void remove_brake(ml_resource *resource) {
+  worker *self = ML_CONTAINER(resource, worker, in_own_loop);
+  ml_unlink(&resource->link);
+  pthread_mutex_lock(&self->lock);
+  ml_brake_remove(&self->brake);
+  pthread_mutex_unlock(&self->lock);
+}
+
+static void fit_brake(worker *self, ml_loop *loop) {
+  self->in_own_loop.destroy = remove_brake;
+  ml_list_append(&loop->resources, &self->in_own_loop.link);
+  pthread_mutex_lock(&self->lock);
+  ml_brake_fit(&self->brake, loop);
+  pthread_mutex_unlock(&self->lock);
+}
+
+/* Makes `package` find what the parent's does. */
+static void adopt_modules(lua_State *L, int setup) {
+  lua_getglobal(L, "package");
+  lua_getfield(L, setup, "path");
+  lua_setfield(L, -2, "path");
+  lua_getfield(L, setup, "cpath");
+  lua_setfield(L, -2, "cpath");
+  lua_getfield(L, -1, "preload");
+  lua_getfield(L, setup, "preload");
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    if (!lua_isfunction(L, -1)) continue;
+    lua_pushvalue(L, -2);
+    lua_pushvalue(L, -2);
+    lua_rawset(L, -6);
+  }
+  lua_settop(L, setup);
+}
+
+static int serve(lua_State *L) {
+  worker *self = lua_touserdata(L, 1);
+  luaL_openlibs(L);
+  ml_brake_track_coroutines(L, &self->brake);
+  ml_ensure_loop(L, &(moonloop_options){.log = send_report, .data = self});
+  luaL_requiref(L, "moonloop.core", luaopen_moonloop_core, false);
+  ml_message_push(L, self->setup);
+  int setup = lua_gettop(L);
+  adopt_modules(L, setup);
+  lua_getglobal(L, "require");
+  lua_pushliteral(L, "moonloop.internal.worker");
+  lua_call(L, 1, 1);
+  lua_pushvalue(L, setup);
+  lua_pushlightuserdata(L, self);
+  lua_pushcclosure(L, push_is_stopped, 1);
+  fit_brake(self, ml_loop_find(L));
+  lua_call(L, 2, 0);
+  return 0;
+}
+
+static void *run_thread(void *data) {
+  worker *self = data;
+  pthread_setname_np(pthread_self(), "moonloop-worker");
+  lua_State *L = luaL_newstate();
+  if (L) {
+    lua_pushcfunction(L, serve);
+    lua_pushlightuserdata(L, self);
+    if (lua_pcall(L, 1, 0, 0) != LUA_OK && !is_stopped(self))
+      ml_log_error(L, &(moonloop_options){.log = send_report, .data = self}, "a worker failed");
+    lua_close(L);
+  }
+  for (size_t i = 0; i < self->setup->channel_count; i++) ml_channel_close(self->setup->channels[i]);
+  ml_message_free(self->setup);
+  pthread_mutex_lock(&self->lock);
+  self->has_ended = true;
+  bool is_abandoned = self->is_abandoned;
+  if (!is_abandoned) ml_bell_ring(&self->bell);
+  pthread_cond_signal(&self->ended);
+  pthread_mutex_unlock(&self->lock);
+  if (is_abandoned) free_worker(self);
+  return NULL;
+}
+
+/* ---- On the parent's thread. ---- */
+
+static void stop(worker *self) {
+  pthread_mutex_lock(&self->lock);
+  self->is_stopped = true;
+  ml_brake_apply(&self->brake);
+  pthread_mutex_unlock(&self->lock);
+}
+
+/* Under the lock, which it lets go of while the host's log runs. */
+static void pass_on_reports(worker *self) {
+  while (!ml_list_is_empty(&self->reports)) {
+    report *entry = ML_CONTAINER(self->reports.next, report, link);
+    self->reports.next = entry->link.next;
+    self->reports.next->previous = &self->reports;
+    pthread_mutex_unlock(&self->lock);
+    ml_log(&self->parent->host, entry->text, entry->length);
+    free(entry);
+    pthread_mutex_lock(&self->lock);
+  }
+}
+
+/* Frees a worker that has ended, or leaves that to its thread. Under the lock, which it ends. */
+static void let_go(worker *self) {
+  ml_unlink(&self->resource.link);
+  ml_bell_silence(&self->bell);
+  if (self->leash) self->leash->worker = NULL;
+  bool has_ended = self->has_ended;
+  self->is_abandoned = !has_ended;
+  if (!has_ended) pthread_detach(self->thread);
+  pthread_mutex_unlock(&self->lock);
+  if (!has_ended) return;
+  pthread_join(self->thread, NULL);
+  free_worker(self);
+}
+
+static void on_ring(ml_bell *bell) {
+  worker *self = ML_CONTAINER(bell, worker, bell);
+  pthread_mutex_lock(&self->lock);
+  pass_on_reports(self);
+  if (self->has_ended)
+    let_go(self);
+  else
+    pthread_mutex_unlock(&self->lock);
+}
+
+/* Under the lock. */
+static void await_end(worker *self) {
+  while (!self->has_ended &&
+         pthread_cond_clockwait(&self->ended, &self->lock, CLOCK_MONOTONIC, &self->deadline) == 0)
+    continue;
+}
+
+/* As the loop closes, each worker goes through three stages. It rejoins the resources after the
+ * first two, so that all the workers share each wait. */
+static void queue_stage(worker *self, void (*stage)(ml_resource *)) {
+  self->deadline.tv_sec += PATIENCE_SECONDS;
+  self->resource.destroy = stage;
+  ml_unlink(&self->resource.link);
+  ml_list_append(&self->parent->resources, &self->resource.link);
+}
+
+static void reap_or_abandon(ml_resource *resource) {
+  worker *self = ML_CONTAINER(resource, worker, resource);
+  pthread_mutex_lock(&self->lock);
+  await_end(self);
+  pass_on_reports(self);
+  let_go(self);
+}
+
+static void force_if_late(ml_resource *resource) {
+  worker *self = ML_CONTAINER(resource, worker, resource);
+  pthread_mutex_lock(&self->lock);
+  await_end(self);
+  ml_brake_slam(&self->brake);
+  pthread_mutex_unlock(&self->lock);
+  queue_stage(self, reap_or_abandon);
+}
+
+static void ask_to_end(ml_resource *resource) {
+  worker *self = ML_CONTAINER(resource, worker, resource);
+  stop(self);
+  clock_gettime(CLOCK_MONOTONIC, &self->deadline);
+  queue_stage(self, force_if_late);
+}
+
+static void on_leash_closed(ml_handle *handle) {
+  worker *self = ((leash *)handle)->worker;
+  if (!self) return;
+  self->leash = NULL;
+  stop(self);
+}
+
+static const ml_type leash_type = {"Worker", sizeof(ml_box)};
+static const ml_handle_kind leash_kind = {
+    .type = &leash_type, .size = sizeof(leash), .on_close = on_leash_closed};
+
+/* Signals are left to the host's threads, except those that report a fault. Returns an errno. */
+static int start_thread(worker *self) {
+  static const int FAULTS[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+  sigset_t blocked, before;
+  sigfillset(&blocked);
+  for (size_t i = 0; i < sizeof FAULTS / sizeof *FAULTS; i++) sigdelset(&blocked, FAULTS[i]);
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  pthread_sigmask(SIG_SETMASK, &blocked, &before);
+  int error = pthread_create(&self->thread, &attributes, run_thread, self);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  pthread_attr_destroy(&attributes);
+  return error;
+}
+
+/* start_worker(setup) */
+static int start_worker(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  luaL_checktype(L, 1, LUA_TTABLE);
+  ml_belfry *belfry = ml_belfry_of(L, loop);
+  leash *leash = ml_handle_new(L, loop, &leash_kind, 0);
+  ml_message *setup = ml_message_of_loaders(L, 1);
+  worker *self = malloc(sizeof *self);
+  if (!self) {
+    ml_message_free(setup);
+    ml_raise_no_memory(L);
+  }
+  *self = (worker){.resource.destroy = ask_to_end, .parent = loop, .leash = leash, .setup = setup};
+  pthread_mutex_init(&self->lock, NULL);
+  pthread_cond_init(&self->ended, NULL);
+  ml_bell_init(&self->bell, belfry, on_ring);
+  ml_list_init(&self->reports);
+  int error = start_thread(self);
+  if (error != 0) {
+    ml_message_free(setup);
+    free_worker(self);
+    return ml_push_status(L, "cannot start a worker thread", uv_translate_sys_error(error));
+  }
+  leash->worker = self;
+  ml_list_append(&loop->resources, &self->resource.link);
+  return 1;
+}
+
+static int count_cores(lua_State *L) {
+  cpu_set_t allowed;
+  lua_pushinteger(L, sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1);
+  return 1;
+}
+
+static int is_time_virtual(lua_State *L) {
+  lua_pushboolean(L, ml_loop_of(L)->virtual_time);
+  return 1;
+}
+
+void ml_open_worker(lua_State *L) {
+  static const luaL_Reg functions[] = {{"start_worker", start_worker},
+                                       {"count_cores", count_cores},
+                                       {"is_time_virtual", is_time_virtual},
+                                       {NULL, NULL}};
+  ml_define_handle_type(L, &leash_type, NULL, NULL);
+  ml_add_functions(L, functions);
+}
