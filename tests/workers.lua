@@ -1,10 +1,14 @@
 -- What the tests of threads share.
+local fs = require "moonloop.fs"
 local lu = require "luaunit"
 local ml = require "moonloop"
 local support = require "support"
 local thread = require "moonloop.thread"
 
 local workers = {}
+
+-- Starts libuv's pool here, since its threads take the name of the thread that first needs them.
+ml.get_loop():run_until_complete(ml.create_task(fs.stat, "."))
 
 local pid = support.read_file("/proc/self/stat"):match("%d+")
 

@@ -71,7 +71,8 @@ end
 local function raise(outcome)
   local frames = outcome.traceback:gsub("^[^\n]*", "") .. "\n\t(in a worker thread)"
   local err = outcome.is_own_error and errors.new(outcome.error) or outcome.error
-  core.rethrow { error = err, frames = frames }
+  -- With an owner, the traceback goes on with this task's stack, as after an await.
+  core.rethrow { error = err, frames = frames, owner = outcome }
 end
 
 ---@async

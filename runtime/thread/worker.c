@@ -142,7 +142,6 @@ static int serve(lua_State *L) {
 
 static void *run_thread(void *data) {
   worker *self = data;
-  pthread_setname_np(pthread_self(), "moonloop-worker");
   lua_State *L = luaL_newstate();
   if (L) {
     lua_pushcfunction(L, serve);
@@ -273,6 +272,7 @@ static int start_thread(worker *self) {
   int error = pthread_create(&self->thread, &attributes, run_thread, self);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   pthread_attr_destroy(&attributes);
+  if (error == 0) pthread_setname_np(self->thread, "moonloop-worker");
   return error;
 }
 
