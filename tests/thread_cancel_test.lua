@@ -26,17 +26,23 @@ end
 TestCancel = workers.suite()
 
 function TestCancel.test_a_waiting_job_is_cancelled_and_its_cleanup_can_wait(pool)
-  local log = cancel_and_outlive(pool, [[
+  local log = cancel_and_outlive(
+    pool,
+    [[
     local _ <close> = ml.defer(function() log:put(ml.sleep(0.3, "cleaned up")) end)
-    ml.sleep(math.huge)]])
+    ml.sleep(math.huge)]]
+  )
   lu.assertEquals(log:get_nowait(), "cleaned up")
 end
 
 function TestCancel.test_a_spinning_job_gets_a_cancellation_and_can_clean_up(pool)
-  local log = cancel_and_outlive(pool, [[
+  local log = cancel_and_outlive(
+    pool,
+    [[
     local _, err = pcall(spin)
     ml.shield(ml.sleep, 0)
-    log:put_nowait(ml.is_cancelled(err))]])
+    log:put_nowait(ml.is_cancelled(err))]]
+  )
   lu.assertTrue(log:get_nowait())
 end
 
@@ -79,7 +85,9 @@ end
 TestExit = {}
 
 local function assert_exits(stdout, body)
-  workers.assert_prints(stdout, ([[
+  workers.assert_prints(
+    stdout,
+    ([[
     local log = thread.Channel()
     ml.create_task(thread.run, function(log)
       local ml = require "moonloop"
@@ -87,7 +95,8 @@ local function assert_exits(stdout, body)
       %s
     end, log)
     loop:run_until_complete(ml.create_task(log.get, log))
-    os.exit(0, true)]]):format("rawset(_G, 'kept', _); log:put(true); " .. body))
+    os.exit(0, true)]]):format("rawset(_G, 'kept', _); log:put(true); " .. body)
+  )
 end
 
 function TestExit.test_closing_the_state_ends_a_spinning_job()

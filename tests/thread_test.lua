@@ -171,9 +171,14 @@ function TestErrors.test_what_cannot_be_copied_is_refused_either_way(pool)
   scenario.assert_misuse("job.arguments[2].out: it is a FILE*", pool.run, pool, echo, 1, {
     out = io.stdout,
   })
-  scenario.assert_misuse("job.fn: it is a function with the upvalue 'ml'", pool.run, pool, function()
-    return ml
-  end)
+  scenario.assert_misuse(
+    "job.fn: it is a function with the upvalue 'ml'",
+    pool.run,
+    pool,
+    function()
+      return ml
+    end
+  )
   support.raises("job.results[1]: it is a thread", pool.run, pool, function()
     return coroutine.running()
   end)
@@ -182,7 +187,9 @@ end
 TestScripts = {}
 
 function TestScripts.test_run_does_not_queue_for_ever_behind_long_lived_jobs()
-  workers.assert_prints("released\nreleased\n", [[
+  workers.assert_prints(
+    "released\nreleased\n",
+    [[
     for _, is_virtual in ipairs { false, true } do
       loop:set_virtual_time(is_virtual)
       ml.run(ml.task_group, function(group)
@@ -194,7 +201,8 @@ function TestScripts.test_run_does_not_queue_for_ever_behind_long_lived_jobs()
         thread.run(function(entry) entry:close() end, gate)
       end)
       print("released")
-    end]])
+    end]]
+  )
 end
 
 function TestScripts.test_a_workers_reports_reach_the_parents_log()
@@ -215,12 +223,17 @@ function TestScripts.test_a_worker_that_cannot_start_fails_its_job()
     ml.run(thread.run, function() end)]]
   local result = support.script(source, support.stock_lua)
   lu.assertEquals(result.code, 1)
-  lu.assertStrContains(result.stderr, "a worker failed: module 'moonloop.internal.worker' not found")
+  lu.assertStrContains(
+    result.stderr,
+    "a worker failed: module 'moonloop.internal.worker' not found"
+  )
   lu.assertStrContains(result.stderr, "the worker thread ended before its job did")
 end
 
 function TestScripts.test_a_workers_watch_survives_another_states_runs()
-  workers.assert_prints("SIGINT\tSIGTERM\n", [[
+  workers.assert_prints(
+    "SIGINT\tSIGTERM\n",
+    [[
     local requests, replies = thread.Channel(), thread.Channel()
     local job = ml.create_task(thread.run, function(requests, replies)
       local watch <close> = require("moonloop.signal").watch("INT", "TERM")
@@ -235,12 +248,14 @@ function TestScripts.test_a_workers_watch_survives_another_states_runs()
     in_a_run(replies.get, replies)
     print(in_a_run(signal, "INT"), in_a_run(signal, "TERM"))
     requests:close()
-    loop:run_until_complete(job)]])
+    loop:run_until_complete(job)]]
+  )
 end
 
 function TestScripts.test_the_example_server_answers_from_its_workers()
   ml.run(function()
-    local _ <close>, port = network.start_server(support.command .. " examples/prime_server.lua 0 2")
+    local _ <close>, port =
+      network.start_server(support.command .. " examples/prime_server.lua 0 2")
     local answered_by = {}
     repeat
       local stream <close> = network.connect(port)

@@ -13,7 +13,8 @@ typedef struct {
   ml_channel *channels[]; /* the bytes follow */
 } ml_message;
 
-/* Copies the value at `index` as ml_copy_rules.is_for_loaders says. May raise and run finalizers. */
+/* Copies the value at `index` as ml_copy_rules.is_for_loaders says. May raise and run finalizers.
+ */
 ml_message *ml_message_of_loaders(lua_State *L, int index);
 
 /* Pushes the message's value. May raise a memory error and run finalizers. */

@@ -150,7 +150,8 @@ static void *run_thread(void *data) {
       ml_log_error(L, &(moonloop_options){.log = send_report, .data = self}, "a worker failed");
     lua_close(L);
   }
-  for (size_t i = 0; i < self->setup->channel_count; i++) ml_channel_close(self->setup->channels[i]);
+  for (size_t i = 0; i < self->setup->channel_count; i++)
+    ml_channel_close(self->setup->channels[i]);
   ml_message_free(self->setup);
   pthread_mutex_lock(&self->lock);
   self->has_ended = true;

@@ -52,9 +52,15 @@ ml.run(function()
     end
   end
   for size, late in ipairs(lateness) do
-    print(("%d worker(s): %.3f s; timer late by %.2f ms (median), %.2f (99%%), %.2f (most)"):format(
-      size, percentile(seconds[size], 0.5),
-      percentile(late, 0.5) * 1e3, percentile(late, 0.99) * 1e3, percentile(late, 1) * 1e3))
+    print(
+      ("%d worker(s): %.3f s; timer late by %.2f ms (median), %.2f (99%%), %.2f (most)"):format(
+        size,
+        percentile(seconds[size], 0.5),
+        percentile(late, 0.5) * 1e3,
+        percentile(late, 0.99) * 1e3,
+        percentile(late, 1) * 1e3
+      )
+    )
   end
   print(("speed-up: %.2f"):format(percentile(seconds[1], 0.5) / percentile(seconds[2], 0.5)))
   print(("first job: %.2f ms"):format(seconds_for(thread.run, compute, 1) * 1e3))
