@@ -2,6 +2,7 @@
 # make run             an example
 # make test            the tests; also test-module and test-sanitized, each with TESTS='...'
 # make install         see tools/install.mk; test-install tries every way to install
+# make game            plays the example game
 # make format, lint    see tools/lint.mk
 # make setup GOAL...   first installs the Debian packages that the other goals need
 

@@ -12,7 +12,8 @@ description = {
 
 supported_platforms = { "linux" }
 dependencies = { "lua >= 5.4, < 5.5" }
-external_dependencies = { LIBUV = { header = "uv.h", library = "uv" } }
+-- No files are listed, so that make does the checking: its message names the package to install.
+external_dependencies = { LIBUV = {} }
 
 build = {
   type = "make",
