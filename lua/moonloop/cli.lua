@@ -14,11 +14,14 @@ usage: moonloop [options] [script | - [args]]
   -v         show the version
   -E         ignore LUA_INIT, LUA_PATH and LUA_CPATH
   -W         turn warnings on
+  --debug    report slow steps and handles that are never closed
+  --trace f  write a timeline to the file f, in Chrome's trace format
   --         end the options
   -          read the script from standard input
 ]=]
 
-local FLAGS = { ["-i"] = "interactive", ["-v"] = "version", ["-E"] = "no_environment" }
+local FLAGS =
+  { ["-i"] = "interactive", ["-v"] = "version", ["-E"] = "no_environment", ["--debug"] = "debug" }
 
 ---@class moonloop.CommandLine
 ---@field steps {option: string, value: string?}[] -e, -l and -W, in order.
@@ -28,6 +31,8 @@ local FLAGS = { ["-i"] = "interactive", ["-v"] = "version", ["-E"] = "no_environ
 ---@field version? boolean
 ---@field no_environment? boolean
 ---@field has_code? boolean
+---@field debug? boolean
+---@field trace? string
 
 ---@param argv string[]
 ---@return moonloop.CommandLine?
@@ -45,6 +50,10 @@ local function parse(argv)
       if not value then return nil, ("'%s' needs an argument"):format(word) end
       line.steps[#line.steps + 1] = { option = option, value = value }
       line.has_code = line.has_code or option == "e"
+    elseif word == "--trace" then
+      i = i + 1
+      line.trace = argv[i]
+      if not line.trace then return nil, "'--trace' needs an argument" end
     elseif word == "-W" then
       line.steps[#line.steps + 1] = { option = "W" }
     elseif FLAGS[word] then
@@ -138,10 +147,23 @@ local function add_own_modules(executable)
   end
 end
 
+---@param line moonloop.CommandLine
+local function start_observing(line)
+  core.set_on_quit(function()
+    core.log(require("moonloop.debug").dump())
+  end)
+  local setting = not line.no_environment and os.getenv("MOONLOOP_DEBUG") or ""
+  if line.debug or (setting ~= "" and setting ~= "0") then require("moonloop.debug").enable() end
+  if not line.trace then return end
+  local started, problem = require("moonloop.debug").start_trace(line.trace)
+  if not started then error("cannot write the trace: " .. problem, 0) end
+end
+
 ---The body of the root task.
 ---@param line moonloop.CommandLine
 ---@param executable string?
 local function run_line(line, executable)
+  start_observing(line)
   local is_bare = not (line.script or line.has_code or line.version or line.interactive)
   local interactive = line.interactive or (is_bare and core.stdin_is_terminal)
   if line.version or interactive then

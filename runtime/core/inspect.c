@@ -4,6 +4,7 @@
 
 #include "core/core.h"
 #include "core/group.h"
+#include "core/observe.h"
 #include "core/step.h"
 #include "core/traceback.h"
 #include "core/turn.h"
@@ -151,6 +152,8 @@ static int task_facts(lua_State *L) {
     ml_push_task(L, loop, group->scope.task);
     lua_setfield(L, -2, "parent");
   }
+  ml_push_creation(L, loop, task);
+  lua_setfield(L, -2, "created_at");
   lua_Debug frame;
   if (task != loop->root && find_body(L, loop, task, &frame)) {
     lua_pushfstring(L, "%s:%d", frame.short_src, frame.linedefined);

@@ -106,6 +106,8 @@ struct ml_loop {
   struct ml_mailbox *mailbox;
   ml_resource mailbox_user;
 
+  struct ml_observer *observer; /* made on first use */
+
   moonloop_options host;
   lua_State *main_thread;
   bool is_polled_by_host;

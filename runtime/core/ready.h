@@ -46,10 +46,14 @@ typedef struct {
   size_t spare_count;
   uint32_t callbacks_added, callbacks_taken; /* both wrap */
   bool is_dozing;                            /* the host may be asleep, and must hear of new work */
+  bool is_observed; /* see observe.h; next to the last, so that one comparison tests both */
 } ml_ready;
 
 /* Tells the host. Defined in poll.c. */
 void ml_rouse(ml_ready *ready);
+
+/* Tells the host and the observer of an entry that has been added. Defined in observe.c. */
+__attribute__((cold)) void ml_announce(ml_ready *ready, ml_entry *entry);
 
 static inline void ml_entry_init(ml_entry *entry, ml_entry_kind kind) {
   ml_list_init(&entry->link);
@@ -66,7 +70,7 @@ static inline void ml_action_init(ml_action *action,
 static inline void ml_ready_add(ml_ready *ready, ml_entry *entry) {
   entry->callbacks_before = ready->callbacks_added;
   ml_list_append(&ready->entries, &entry->link);
-  if (ready->is_dozing) ml_rouse(ready);
+  if (ready->is_dozing || ready->is_observed) ml_announce(ready, entry);
 }
 
 static inline void ml_ready_add_action(ml_ready *ready, ml_action *action) {

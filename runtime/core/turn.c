@@ -5,6 +5,7 @@
 #include "core/core.h"
 #include "core/failure.h"
 #include "core/interrupt.h"
+#include "core/observe.h"
 #include "core/poll.h"
 #include "core/step.h"
 #include "core/timer.h"
@@ -63,6 +64,7 @@ static bool finish_turn(lua_State *L, ml_loop *loop, drive *drive) {
     run_after_step(L, loop, drive);
     if (ML_RARELY(drive->deadline > 0) && drive->has_stepped && ml_real_time() >= drive->deadline)
       return false;
+    if (ML_RARELY(ready->is_observed)) ml_observe_next(L, loop);
     ml_entry *entry = ML_CONTAINER(ready->entries.next, ml_entry, link);
     if (ml_ready_has_callback_before(ready, entry)) {
       drive->in_callback = true;
@@ -150,6 +152,7 @@ static int protect_drive(lua_State *L, ml_loop *loop, drive *drive) {
   lua_State *active = loop->active;
   loop->turning = true;
   loop->ready.is_dozing = false;
+  if (ML_RARELY(loop->ready.is_observed)) ml_observe_pause(loop);
   int status;
   lua_pushcfunction(L, ml_on_callback_error);
   int handler = lua_gettop(L);
@@ -161,6 +164,7 @@ static int protect_drive(lua_State *L, ml_loop *loop, drive *drive) {
     lua_pushlightuserdata(L, drive);
     lua_pushlightuserdata(L, loop);
     status = lua_pcall(L, 2, 0, handler);
+    if (ML_RARELY(loop->ready.is_observed)) ml_observe_pause(loop);
     if (status == LUA_OK || !drive->in_callback) break;
     drive->has_stepped = true;
     lua_pushcfunction(L, report_callback_error);
@@ -172,6 +176,7 @@ static int protect_drive(lua_State *L, ml_loop *loop, drive *drive) {
   loop->turning = false;
   loop->current = current;
   loop->active = active;
+  if (ML_RARELY(loop->ready.is_observed)) ml_observe_root(L, loop);
   ml_doze(loop);
   return status;
 }

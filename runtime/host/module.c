@@ -24,6 +24,7 @@ static void (*const PARTS[])(lua_State *) = {
     ml_open_queue,
     ml_open_clock,
     ml_open_inspect,
+    ml_open_observe,
     ml_open_coroutine,
     ml_open_interrupt,
     ml_open_completer,

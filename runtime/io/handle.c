@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "core/observe.h"
 #include "io/io.h"
 
 void ml_handle_drop(ml_handle *handle) {
@@ -62,6 +63,7 @@ void *ml_handle_new(lua_State *L, ml_loop *loop, const ml_handle_kind *kind, int
       .resource.destroy = destroy, .kind = kind, .loop = loop, .holds = 1, .has_box = true};
   ml_list_append(&loop->resources, &handle->resource.link);
   box->handle = handle;
+  if (ML_RARELY(loop->ready.is_observed)) ml_observe_opened(L, loop);
   return handle;
 }
 
@@ -71,6 +73,8 @@ static int box_gc(lua_State *L) {
   ml_box *box = lua_touserdata(L, 1);
   ml_handle *handle = box->handle;
   if (!handle || ml_loop_upvalue(L)->closed) return 0;
+  if (handle->loop->ready.is_observed && ml_handle_is_open(handle) && !handle->needs_no_close)
+    ml_observe_collected(L, handle->loop);
   if (ml_handle_is_open(handle) && handle->kind->on_unreachable)
     handle->kind->on_unreachable(handle);
   else

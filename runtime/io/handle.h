@@ -41,6 +41,7 @@ struct ml_handle {
   unsigned wanted; /* reasons for it to keep the loop alive */
   uint8_t state;
   bool has_box;
+  bool needs_no_close; /* it is closing by itself or is a standard stream, so debug mode is quiet */
 };
 
 /* Defines the box's type. Unless the lists say otherwise, `close` and __close just close the

@@ -109,6 +109,7 @@ static void ask_to_end(child *self) {
 static void begin_ending(ml_handle *handle) {
   child *self = (child *)handle;
   if (!ml_handle_is_open(handle) || self->is_ending) return;
+  handle->needs_no_close = true;
   ask_to_end(self);
   self->interval = FIRST_CHECK_MS;
   uv_ref((uv_handle_t *)&self->timer);

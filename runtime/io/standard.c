@@ -138,6 +138,7 @@ static int standard_stream(lua_State *L) {
   static const char *const names[] = {"stdin", "stdout", "stderr"};
   int number = (int)ml_check_integer(L, 1, 0, 2);
   ml_stream *stream = ml_stream_new(L, ml_loop_of(L), names[number]);
+  stream->pollable.handle.needs_no_close = true;
   int status = number == STDIN_FILENO ? open_input(stream) : open_output(stream, number);
   if (status == 0) return 1;
   ml_handle_close(&stream->pollable.handle);

@@ -169,6 +169,7 @@ void ml_stream_on_close(ml_handle *handle) {
 }
 
 static void begin_closing(ml_stream *stream) {
+  stream->pollable.handle.needs_no_close = true;
   if (stream->is_closed) return;
   dismiss_users(stream);
   if (!stream->is_stalled) ml_stream_send(stream);

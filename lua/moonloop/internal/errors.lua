@@ -4,7 +4,7 @@ local core = require "moonloop.core"
 local errors = {}
 
 ---@class moonloop.Error
----@field kind "cancelled"|"timeout"|"deadlock"|"interrupted"|"forced"
+---@field kind "cancelled"|"timeout"|"deadlock"|"interrupted"|"forced"|"step_limit"
 ---@field message string
 ---@field reason any What was given to `cancel`.
 ---@field signal? string The name of the signal that interrupted the run.

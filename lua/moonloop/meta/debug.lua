@@ -16,3 +16,21 @@ function core.counters() end
 ---The stack of the callback that is running, if one is.
 ---@return string?
 function core.callback_frames() end
+
+---@param seconds number A step is slow past this; 0 turns debug mode off.
+---@param on_collected? fun(handle: userdata, position: string?) Runs in the handle's finalizer.
+function core.set_debug(seconds, on_collected) end
+
+---@param seconds number 0 for none.
+function core.set_step_limit(seconds) end
+
+---@param path string
+---@return true?, string?, string?
+function core.start_trace(path) end
+
+---@return true?, string?, string?
+function core.stop_trace() end
+
+---Takes SIGQUIT over. `fn` runs between any two instructions, so it must change nothing.
+---@param fn function
+function core.set_on_quit(fn) end
