@@ -21,8 +21,8 @@ static const char *const ENDINGS[] = {"done", "stopped", "deadlock", "interrupte
 typedef struct drive {
   purpose purpose;
   ending ending;
-  double deadline; /* real time after which no step starts, or 0 */
-  bool has_turned, has_stepped, in_callback;
+  double deadline; /* real time after which no step starts */
+  bool has_deadline, has_turned, has_stepped, in_callback;
   ml_task *closing; /* a task to close by force, instead of turning */
 } drive;
 
@@ -62,7 +62,7 @@ static bool finish_turn(lua_State *L, ml_loop *loop, drive *drive) {
   ml_ready *ready = &loop->ready;
   for (;; drive->has_stepped = true) {
     run_after_step(L, loop, drive);
-    if (ML_RARELY(drive->deadline > 0) && drive->has_stepped && ml_real_time() >= drive->deadline)
+    if (ML_RARELY(drive->has_deadline) && drive->has_stepped && ml_real_time() >= drive->deadline)
       return false;
     if (ML_RARELY(ready->is_observed)) ml_observe_next(L, loop);
     ml_entry *entry = ML_CONTAINER(ready->entries.next, ml_entry, link);
@@ -262,7 +262,8 @@ static int drop_callbacks(lua_State *L) {
 
 /* `budget` is negative for none. */
 static void tick(lua_State *L, ml_loop *loop, double budget) {
-  drive drive = {.purpose = FOR_ONE_TURN, .deadline = budget < 0 ? 0 : ml_real_time() + budget};
+  drive drive = {.purpose = FOR_ONE_TURN, .has_deadline = budget >= 0};
+  if (drive.has_deadline) drive.deadline = ml_real_time() + budget;
   run_or_raise(L, loop, &drive);
   ml_unlink(&loop->turn_end.link);
 }
