@@ -1,4 +1,5 @@
 -- What a request is made of: its options, their checks and encodings, and how a redirect changes it.
+local core = require "moonloop.core"
 local errors = require "moonloop.internal.errors"
 local options = require "moonloop.internal.options"
 
@@ -57,8 +58,7 @@ end
 ---@param value any
 ---@return boolean
 local function is_stream(value)
-  local meta = type(value) == "userdata" and getmetatable(value)
-  return type(meta) == "table" and meta.__name == "Stream"
+  return type(value) == "userdata" and (pcall(core.stream_label, value))
 end
 
 local BOOLEAN, TABLE = options.of_type("boolean"), options.of_type("table")

@@ -1,0 +1,213 @@
+-- Streamed downloads and uploads.
+local fs = require "moonloop.fs"
+local http = require "moonloop.http"
+local lu = require "luaunit"
+local ml = require "moonloop"
+local network = require "network"
+local nginx = require "nginx"
+local support = require "support"
+local web = require "web"
+
+local site = nginx.start()
+local fails, FLOOD = network.assert_fails, network.FLOOD
+local CHUNKED = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+local PIECE = FLOOD:sub(1, 64 << 10)
+-- More than the system and the streams on both sides can hold.
+local TOO_MUCH = 64 << 20
+
+support.write_file(site.root .. "/flood", FLOOD)
+
+--- Waits until `count()` has stood still for many turns, each of which polls.
+local function settle(count)
+  repeat
+    local before = count()
+    for _ = 1, 20 do
+      ml.sleep(0.001)
+    end
+  until count() == before or count() > TOO_MUCH
+  return count()
+end
+
+TestDownloads = web.suite()
+
+function TestDownloads.test_the_head_comes_before_the_body()
+  local next_line = ml.Queue()
+  local server <close> = web.serve(function(stream)
+    stream:write(CHUNKED)
+    for line in next_line:items() do
+      stream:write(("%x\r\n%s\r\n"):format(#line, line))
+    end
+    stream:write("0\r\nTrailer: 1\r\n\r\n")
+  end)
+  local response <close> = assert(web.stream { url = server.url })
+  lu.assertEquals(response.status, 200)
+  lu.assertFalse(http.close_idle())
+  next_line:put("one\n")
+  lu.assertEquals(response.body:read(), "one")
+  next_line:close()
+  lu.assertEquals({ response.body:read() }, {})
+  fails("EBADF", response.body:write("x"))
+end
+
+function TestDownloads.test_a_paused_body_arrives_whole_and_holds_up_no_other()
+  for _, base in ipairs { site.url, site.tls_url } do
+    for _, path in ipairs { "/flood", "/gzip/flood" } do
+      local response <close> = assert(web.stream { url = base .. path, max_body = 1 })
+      lu.assertTrue(assert(web.get(base .. path)).body == FLOOD)
+      lu.assertTrue(assert(response.body:read("a")) == FLOOD)
+    end
+  end
+end
+
+function TestDownloads.test_an_unread_body_holds_the_server_back_until_it_is_closed()
+  local sent, gone = 0, ml.Event()
+  local server <close> = web.serve(function(stream)
+    stream:write("HTTP/1.1 200 OK\r\n\r\n")
+    while stream:write(PIECE) do
+      sent = sent + #PIECE
+    end
+    gone:set()
+  end)
+  local body = assert(web.stream { url = server.url }).body
+  local held = settle(function()
+    return sent
+  end)
+  lu.assertTrue(held < TOO_MUCH)
+  lu.assertEquals(#body:read_exactly(held + #PIECE), held + #PIECE)
+  body:close()
+  gone:wait()
+end
+
+function TestDownloads.test_a_slow_reader_is_not_a_stall()
+  local response <close> = assert(web.stream { url = site.url .. "/flood", stall_timeout = 0.5 })
+  ml.sleep(0.6)
+  lu.assertEquals(#assert(response.body:read("a")), #FLOOD)
+end
+
+function TestDownloads.test_a_cut_body_is_never_a_clean_end()
+  for _, bytes in ipairs { web.response(200, "", "abcd"):sub(1, -2), CHUNKED .. "3\r\nabc\r\n" } do
+    local server <close> = web.cut(bytes)
+    local response <close> = assert(web.stream { url = server.url })
+    lu.assertEquals(response.body:read(3), "abc")
+    lu.assertStrContains(fails("ECONNRESET", response.body:read_some()), server.url)
+    support.raises("ECONNRESET", response.body:chunks())
+  end
+end
+
+function TestDownloads.test_the_collector_stops_a_forgotten_body()
+  assert(web.stream { url = site.url .. "/flood" })
+  collectgarbage()
+  lu.assertTrue(http.close_idle())
+end
+
+function TestDownloads.test_progress_counts_both_directions()
+  local server <close> = web.answer(web.response(200, "", FLOOD))
+  local reports = {}
+  local function progress(report)
+    reports[#reports + 1] = report
+  end
+  lu.assertTrue(web.request({ url = server.url, body = FLOOD, progress = progress }).body == FLOOD)
+  lu.assertEquals(reports[1], { sent = #PIECE, to_send = #FLOOD, received = 0 })
+  lu.assertEquals(reports[#reports], { sent = #FLOOD, to_send = #FLOOD, received = #FLOOD, to_receive = #FLOOD })
+  support.raises("enough", web.get, server.url, {
+    progress = function()
+      error("enough")
+    end,
+  })
+end
+
+TestUploads = web.suite()
+
+local function repeated(count)
+  return function()
+    count = count - 1
+    return count >= 0 and PIECE or nil
+  end
+end
+
+function TestUploads.test_from_a_string_a_stream_and_an_iterator()
+  for _, base in ipairs { site.url, site.tls_url } do
+    for _, headers in ipairs { {}, { ["content-length"] = #FLOOD } } do
+      local file <close> = assert(fs.open(site.root .. "/flood"))
+      for _, body in ipairs { FLOOD, file, repeated(#FLOOD // #PIECE) } do
+        local options = { url = base .. "/put/copy", method = "PUT", body = body, headers = headers }
+        lu.assertEquals(assert(web.request(options)).status, 201)
+        lu.assertTrue(support.read_file(site.root .. "/put/copy") == FLOOD)
+        os.remove(site.root .. "/put/copy")
+      end
+    end
+  end
+end
+
+function TestUploads.test_a_server_that_does_not_read_holds_the_source_back()
+  local server <close> = web.serve(function()
+    ml.sleep(math.huge)
+  end)
+  local taken = 0
+  local task = ml.create_task(web.request, {
+    url = server.url,
+    body = function()
+      taken = taken + #PIECE
+      return PIECE
+    end,
+  })
+  lu.assertTrue(settle(function()
+    return taken
+  end) < TOO_MUCH)
+  task:cancel()
+  support.raises_cancellation(task.await, task)
+end
+
+function TestUploads.test_a_failed_source_never_looks_complete_to_the_server()
+  local started, bodies = ml.Queue(), ml.Queue()
+  local server <close> = web.serve(function(stream, request)
+    started:put(true)
+    bodies:put { web.read_body(stream, request) }
+  end)
+  local function upload(finish, headers)
+    local first = repeated(1)
+    local function body()
+      local piece = first()
+      if piece then return piece end
+      started:get()
+      return finish()
+    end
+    return web.request { url = server.url, body = body, headers = headers }
+  end
+  fails(
+    "EIO",
+    upload(function()
+      return nil, "disk (EIO)", "EIO"
+    end)
+  )
+  support.raises("string from the iterator", upload, os.time)
+  fails("EINVAL", upload(repeated(0), { ["content-length"] = #PIECE + 1 }))
+  fails("EINVAL", upload(repeated(1), { ["content-length"] = #PIECE + 1 }))
+  for _ = 1, 4 do
+    lu.assertEquals(bodies:get(), {})
+  end
+end
+
+function TestUploads.test_an_early_refusal_ends_an_endless_upload()
+  local server <close> = web.serve(function(stream)
+    stream:write(web.response(413, "", "no"))
+    ml.sleep(math.huge)
+  end)
+  local response = assert(web.request { url = server.url, body = repeated(math.huge) })
+  lu.assertEquals({ response.status, response.body }, { 413, "no" })
+  local closed = "http://127.0.0.1:" .. network.free_port()
+  fails("ECONNREFUSED", web.request { url = closed, body = repeated(math.huge) })
+end
+
+function TestUploads.test_a_server_may_answer_while_it_reads()
+  local server <close> = web.serve(function(stream)
+    stream:write(web.response(200, "", FLOOD))
+    for _ = 1, #FLOOD // #PIECE do
+      stream:write("") -- waits while the answer is stuck
+      stream:read_exactly(#PIECE)
+    end
+  end)
+  lu.assertTrue(assert(web.request { url = server.url, body = FLOOD }).body == FLOOD)
+end
+
+support.main()

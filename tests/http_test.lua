@@ -1,0 +1,343 @@
+-- Requests, responses and their defaults.
+local certificates = require "certificates"
+local http = require "moonloop.http"
+local lu = require "luaunit"
+local ml = require "moonloop"
+local network = require "network"
+local nginx = require "nginx"
+local scenario = require "scenario"
+local support = require "support"
+local web = require "web"
+
+local site = nginx.start()
+local fails = network.assert_fails
+
+TestHttp = web.suite()
+
+function TestHttp.test_get_over_each_version()
+  for url, version in pairs { [site.url] = "1.1", [site.tls_url] = "2" } do
+    local response = assert(web.get(url .. "/hello"))
+    lu.assertEquals(
+      { response.status, response.version, response.body, response.url },
+      { 200, version, "hello\n", url .. "/hello" }
+    )
+    lu.assertEquals(response.headers["content-type"], "text/plain")
+    lu.assertEquals(web.get(url .. "/missing").status, 404)
+    local head = assert(web.request { url = url .. "/hello", method = "head" })
+    lu.assertEquals({ head.body, head.headers["content-length"] }, { "", "6" })
+  end
+end
+
+function TestHttp.test_a_connection_is_reused_until_close_idle()
+  local url = site.url .. "/connection"
+  local first = web.get(url).body
+  lu.assertEquals(web.get(url).body, first)
+  lu.assertTrue(http.close_idle())
+  lu.assertNotEquals(web.get(url).body, first)
+end
+
+function TestHttp.test_concurrent_requests_share_one_http2_connection()
+  local urls = {}
+  for i = 1, 30 do
+    urls[i] = site.tls_url .. "/connection"
+  end
+  local responses = ml.map(urls, function(url)
+    return assert(web.get(url))
+  end)
+  for _, response in ipairs(responses) do
+    lu.assertEquals(response.body, responses[1].body)
+  end
+end
+
+function TestHttp.test_gzip_is_decoded_unless_switched_off()
+  local text = ("moon "):rep(100000)
+  support.write_file(site.root .. "/text", text)
+  local response = assert(web.get(site.url .. "/gzip/text"))
+  lu.assertEquals(response.headers["content-encoding"], "gzip")
+  lu.assertTrue(response.body == text)
+  local headers = { ["accept-encoding"] = "gzip" }
+  local raw = web.get(site.url .. "/gzip/text", { decompress = false, headers = headers })
+  lu.assertEquals(raw.body:sub(1, 2), "\31\139")
+end
+
+function TestHttp.test_max_body_counts_after_decompression()
+  support.write_file(site.root .. "/zeros", ("\0"):rep(1 << 20))
+  for _, progress in ipairs { false, function() end } do
+    local options = { max_body = 1 << 20, progress = progress or nil }
+    lu.assertEquals(#web.get(site.url .. "/gzip/zeros", options).body, 1 << 20)
+    options.max_body = options.max_body - 1
+    local message = fails("EMSGSIZE", web.get(site.url .. "/gzip/zeros", options))
+    lu.assertStrContains(message, "http.stream")
+  end
+end
+
+function TestHttp.test_max_body_is_256_mib_by_default()
+  support.shell(("truncate -s 257M %s/huge"):format(site.root))
+  lu.assertStrContains(fails("EMSGSIZE", web.get(site.url .. "/huge")), "268435456")
+end
+
+function TestHttp.test_each_bad_certificate_is_refused_with_its_reason()
+  for name, reason in pairs { expired = "expired", self_signed = "self-signed", wrong_name = "subject name" } do
+    local url = site.urls[name] .. "/hello"
+    lu.assertStrContains(fails("ECERT", web.get(url)), reason)
+    lu.assertEquals(web.get(url, { verify = false }).status, 200)
+    fails("ECERT", web.get(url)) -- the unverified connection is not reused
+  end
+end
+
+function TestHttp.test_an_unknown_authority_is_refused_by_default()
+  assert(web.get(site.tls_url .. "/hello"))
+  lu.assertStrContains(fails("ECERT", http.get(site.tls_url, { proxy = false })), "issuer")
+end
+
+function TestHttp.test_a_client_certificate_is_presented()
+  lu.assertEquals(web.get(site.urls.client .. "/hello", certificates.client).status, 200)
+  lu.assertEquals(web.get(site.urls.client .. "/hello").status, 400)
+end
+
+function TestHttp.test_only_http_and_https_are_fetched()
+  support.write_file(site.root .. "/secret", "secret")
+  for _, url in ipairs { "file://" .. site.root .. "/secret", "ftp" .. site.url:sub(5), site.url:sub(8) } do
+    fails("EPROTONOSUPPORT", web.get(url))
+  end
+  fails("EINVAL", web.get(site.url .. "/a\r\nb"))
+end
+
+function TestHttp.test_repeated_headers_all_survive()
+  lu.assertEquals(web.get(site.tls_url .. "/cookies").headers["set-cookie"], { "a=1", "b=2" })
+  local lines = "Vary: a\r\nVARY:  b \r\nSet-Cookie: c=3\r\nEmpty:\r\nLong: x\r\n y\r\n"
+  local server <close> = web.answer("HTTP/1.1 103 Hints\r\nLink: z\r\n\r\n" .. web.response(200, lines))
+  lu.assertEquals(
+    web.get(server.url).headers,
+    { vary = "a, b", ["set-cookie"] = { "c=3" }, empty = "", long = "x  y", ["content-length"] = "0" }
+  )
+end
+
+function TestHttp.test_headers_queries_and_forms_are_encoded()
+  local server <close> = web.answer()
+  local headers = { ["X-Many"] = { "a", 2 }, ["X-Empty"] = "" }
+  assert(web.get(server.url .. "/?a=1#end", { query = { q = "é &", n = { 1, true } }, headers = headers }))
+  assert(http.post(server.url, { b = "x=y", a = 1 }, web.options()))
+  assert(http.post(server.url, "a\0b", web.options()))
+  assert(http.post(server.url, nil, web.options()))
+  local get, form, raw, empty = table.unpack(server.requests)
+  lu.assertEquals(get.target, "/?a=1&n=1&n=true&q=%C3%A9%20%26")
+  lu.assertStrContains(get.head, "X-Many: a\r\nX-Many: 2")
+  lu.assertEquals({ get.headers["x-empty"], get.headers["user-agent"] }, { "", "moonloop" })
+  lu.assertEquals(form.body, "a=1&b=x%3Dy")
+  lu.assertEquals(form.headers["content-type"], "application/x-www-form-urlencoded")
+  lu.assertEquals({ raw.method, raw.body, raw.headers["content-type"] }, { "POST", "a\0b" })
+  lu.assertEquals(empty.headers["content-length"], "0")
+end
+
+function TestHttp.test_misuse_raises_at_the_callers_line()
+  for text, options in pairs {
+    ["header 'a' contains CR"] = { headers = { a = "1\rb: 2" } },
+    ["header 'b' contains CR, LF"] = { headers = { b = { "1", "2\nc: 3" } } },
+    ["not a valid header name"] = { headers = { ["a\r\nb"] = "1" } },
+    ["name must be a string"] = { headers = { "a: 1" } },
+    ["name of a method"] = { method = "GET / HTTP/1.1\r\n" },
+    ["not the length"] = { body = "a", headers = { ["Content-Length"] = 2 } },
+    ["is set by"] = { headers = { ["Transfer-Encoding"] = "chunked" } },
+    ["not both"] = { body = "", form = {} },
+    ["a list of them"] = { query = { a = { b = 1 } } },
+    ["no option 'timeout'"] = { timeout = 1 },
+  } do
+    options.url = site.url
+    scenario.assert_misuse(text, function()
+      web.request(options)
+    end)
+  end
+  scenario.assert_misuse("URL expected", function()
+    web.get(nil)
+  end)
+end
+
+function TestHttp.test_a_failure_names_the_url_without_its_password()
+  local address = "127.0.0.1:" .. network.free_port()
+  local message = fails("ECONNREFUSED", web.get("http://user:secret@" .. address))
+  lu.assertStrContains(message, "http://" .. address)
+  lu.assertNotStrContains(message, "secret")
+end
+
+function TestHttp.test_a_broken_response_is_a_failure()
+  for bytes, code in pairs {
+    [""] = "ECONNRESET",
+    ["HTTP/1.1 200 OK\r\nA: 1\r\n"] = "ECONNRESET",
+    [web.response(200, "", "whole"):sub(1, -2)] = "ECONNRESET",
+    ["nonsense\r\n\r\n"] = "EPROTO",
+    [web.response(200, "Content-Encoding: gzip\r\n", "this is not gzip")] = "EPROTO",
+    [web.response(200, ("A: " .. ("b"):rep(1000) .. "\r\n"):rep(270))] = "E2BIG",
+  } do
+    local server <close> = web.cut(bytes)
+    fails(code, web.get(server.url))
+  end
+end
+
+function TestHttp.test_a_stalled_transfer_times_out()
+  for _, bytes in ipairs { "", web.response(200, "", "whole"):sub(1, -2) } do
+    local server <close> = web.answer(bytes)
+    fails("ETIMEDOUT", web.get(server.url, { stall_timeout = 0.05 }))
+  end
+  local deaf <close> = web.serve(function()
+    ml.sleep(math.huge)
+  end)
+  fails("ETIMEDOUT", web.request { url = deaf.url, body = network.FLOOD, stall_timeout = 0.05 })
+  lu.assertEquals(require("moonloop.internal.http_request").new("get", { url = "" }).stall_timeout, 60)
+end
+
+function TestHttp.test_cancelling_closes_the_connection()
+  local asked, left = ml.Event(), ml.Event()
+  local server <close> = web.serve(function(stream)
+    asked:set()
+    stream:read("a")
+    left:set()
+  end)
+  local task = ml.create_task(web.get, server.url)
+  asked:wait()
+  task:cancel()
+  scenario.assert_cancelled(task)
+  left:wait()
+end
+
+function TestHttp.test_a_proxy_forwards_http_and_tunnels_https()
+  local proxy <close> = web.serve(function(stream, request)
+    if request.method ~= "CONNECT" then return stream:write(web.response(200, "", "proxied")) end
+    local far <close> = network.connect(site.tls_port)
+    stream:write("HTTP/1.1 200 OK\r\nVia: tunnel\r\n\r\n")
+    local function copy(from, to)
+      return function()
+        repeat
+          local chunk = from:read_some()
+        until not (chunk and to:write(chunk))
+      end
+    end
+    ml.race { copy(stream, far), copy(far, stream) }
+  end)
+  local options = { proxy = proxy.url, headers = { ["x-key"] = "secret" } }
+  lu.assertEquals(web.get(site.url .. "/hello", options).body, "proxied")
+  local response = assert(web.get(site.tls_url .. "/hello", options))
+  lu.assertEquals({ response.body, response.headers.via }, { "hello\n" })
+  lu.assertEquals(proxy.requests[1].target, site.url .. "/hello")
+  lu.assertNotStrContains(proxy.requests[2].head, "secret")
+end
+
+function TestHttp.test_resolve_url()
+  for reference, url in pairs {
+    ["../c d?e"] = "http://localhost/c%20d?e",
+    ["//localhost:1/"] = "http://localhost:1/",
+    ["?y"] = "http://localhost/a/b?y",
+    ["#top"] = "http://localhost/a/b?x#top",
+    ["mailto:a"] = "mailto:a",
+  } do
+    lu.assertEquals(http.resolve_url("http://localhost/a/b?x", reference), url)
+  end
+  fails("EINVAL", http.resolve_url("http://localhost/", "http://localhost:port/"))
+end
+
+TestRedirects = web.suite()
+
+--- Answers /STATUS?LOCATION with that redirect, and anything else with 200.
+local function redirector()
+  return web.answer(function(request)
+    local status, location = request.target:match("^/(%d+)%?(.*)")
+    return status and web.response(status, "Location: " .. location .. "\r\n") or web.response(200)
+  end)
+end
+
+function TestRedirects.test_followed_unless_max_redirects_is_0()
+  local response = assert(web.get(site.tls_url .. "/redirect"))
+  lu.assertEquals({ response.body, response.url }, { "hello\n", site.tls_url .. "/hello" })
+  lu.assertEquals(web.get(site.url .. "/redirect", { max_redirects = 0 }).status, 302)
+end
+
+function TestRedirects.test_ten_are_followed_and_no_more()
+  local server <close> = redirector()
+  lu.assertEquals(web.get(server.url .. ("/302?"):rep(10) .. "/").status, 200)
+  fails("ELOOP", web.get(server.url .. ("/302?"):rep(11) .. "/"))
+end
+
+function TestRedirects.test_headers_and_credentials_stay_with_their_origin()
+  local home <close>, away = redirector(), redirector()
+  local _ <close> = away
+  local url = ("%s/302?/302?%s/302?%s/"):format(home.url:gsub("//", "//a:b@"), away.url, home.url)
+  assert(web.get(url, { headers = { ["X-Key"] = "secret", cookie = "c" } }))
+  local function seen(request)
+    return { request.headers["x-key"], request.headers.cookie, request.headers.authorization }
+  end
+  lu.assertEquals(seen(home.requests[2]), { "secret", "c", "Basic YTpi" })
+  lu.assertEquals({ seen(away.requests[1]), seen(home.requests[3]) }, { {}, {} })
+  local to_site = home.url .. "/302?" .. site.urls.client .. "/hello"
+  lu.assertEquals(web.get(to_site, certificates.client).status, 400)
+end
+
+function TestRedirects.test_method_and_body_depend_on_the_status()
+  local server <close> = redirector()
+  local get, post = { "GET", "" }, { "POST", "x", "a/b" }
+  for status, expected in pairs { [301] = get, [302] = get, [303] = get, [307] = post, [308] = post } do
+    local url = ("%s/%d?/"):format(server.url, status)
+    assert(http.post(url, "x", web.options { headers = { ["content-type"] = "a/b" } }))
+    local last = table.remove(server.requests)
+    lu.assertEquals({ last.method, last.body, last.headers["content-type"] }, expected)
+  end
+end
+
+function TestRedirects.test_what_cannot_be_followed_fails()
+  local server <close> = redirector()
+  fails("EPROTONOSUPPORT", web.get(server.url .. "/302?file://" .. site.root))
+  fails("EPROTO", web.get(server.url .. "/302?http://localhost:port/"))
+  fails("ESPIPE", web.request { url = server.url .. "/307?/", body = ("x"):gmatch(".") })
+end
+
+TestHttpAndTheLoop = {}
+
+local function prelude(source)
+  local lines = 'local http = require "moonloop.http"; local url, direct = %q, { proxy = false }; '
+  return lines:format(site.url .. "/hello") .. source
+end
+
+function TestHttpAndTheLoop.test_an_idle_connection_or_an_unread_body_is_no_work()
+  local source = prelude [[
+    ml.create_task(function()
+      io.write(http.get(url, direct).body)
+      UNREAD = http.stream { url = url, proxy = false }
+    end)
+    loop:run()
+    io.write(select(2, pcall(ml.run, function() ml.Future():await() end)).kind)
+  ]]
+  support.under_both(source, function(result)
+    lu.assertEquals(result, { stdout = "hello\ndeadlock", stderr = "", code = 0 })
+  end)
+end
+
+function TestHttpAndTheLoop.test_virtual_time_waits_for_a_response()
+  lu.assertEquals(support.run(ml.timeout, 0.001, web.get, site.tls_url .. "/hello").status, 200)
+  support.run(ml.sleep, 1e6)
+  http.close_idle()
+end
+
+function TestHttpAndTheLoop.test_the_environments_proxy_is_the_default()
+  local source = prelude [[print(select(3, http.get(url)), http.get(url, direct).status)]]
+  local command = "env no_proxy= NO_PROXY= http_proxy=http://127.0.0.1:%d %s"
+  local result = support.script(source, command:format(network.free_port(), support.command))
+  lu.assertEquals(result.stdout, "ECONNREFUSED\t200\n")
+end
+
+function TestHttpAndTheLoop.test_a_child_inherits_no_connection()
+  local function sockets()
+    return support.shell("ls -l /proc/self/fd | grep -c socket:").stdout
+  end
+  assert(ml.run(web.get, site.url .. "/hello"))
+  local before = sockets()
+  assert(ml.run(web.get, site.tls_url .. "/hello"))
+  lu.assertEquals(sockets(), before)
+  http.close_idle()
+end
+
+function TestHttpAndTheLoop.test_a_missing_module_says_what_to_install()
+  support.under_both([[package.cpath = ""; require "moonloop.http"]], function(result)
+    lu.assertStrContains(result.stderr, "install the rock moonloop-http")
+  end)
+end
+
+support.main()
