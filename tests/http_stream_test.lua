@@ -108,7 +108,10 @@ function TestDownloads.test_progress_counts_both_directions()
   end
   lu.assertTrue(web.request({ url = server.url, body = FLOOD, progress = progress }).body == FLOOD)
   lu.assertEquals(reports[1], { sent = #PIECE, to_send = #FLOOD, received = 0 })
-  lu.assertEquals(reports[#reports], { sent = #FLOOD, to_send = #FLOOD, received = #FLOOD, to_receive = #FLOOD })
+  lu.assertEquals(
+    reports[#reports],
+    { sent = #FLOOD, to_send = #FLOOD, received = #FLOOD, to_receive = #FLOOD }
+  )
   support.raises("enough", web.get, server.url, {
     progress = function()
       error("enough")
@@ -130,7 +133,8 @@ function TestUploads.test_from_a_string_a_stream_and_an_iterator()
     for _, headers in ipairs { {}, { ["content-length"] = #FLOOD } } do
       local file <close> = assert(fs.open(site.root .. "/flood"))
       for _, body in ipairs { FLOOD, file, repeated(#FLOOD // #PIECE) } do
-        local options = { url = base .. "/put/copy", method = "PUT", body = body, headers = headers }
+        local options =
+          { url = base .. "/put/copy", method = "PUT", body = body, headers = headers }
         lu.assertEquals(assert(web.request(options)).status, 201)
         lu.assertTrue(support.read_file(site.root .. "/put/copy") == FLOOD)
         os.remove(site.root .. "/put/copy")

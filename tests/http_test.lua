@@ -77,17 +77,21 @@ function TestHttp.test_max_body_is_256_mib_by_default()
 end
 
 function TestHttp.test_each_bad_certificate_is_refused_with_its_reason()
-  for name, reason in pairs { expired = "expired", self_signed = "self-signed", wrong_name = "subject name" } do
+  for name, reason in pairs {
+    expired = "expired",
+    self_signed = "self-signed",
+    wrong_name = "subject name",
+  } do
     local url = site.urls[name] .. "/hello"
-    lu.assertStrContains(fails("ECERT", web.get(url)), reason)
+    lu.assertStrContains(fails("ECERTIFICATE", web.get(url)), reason)
     lu.assertEquals(web.get(url, { verify = false }).status, 200)
-    fails("ECERT", web.get(url)) -- the unverified connection is not reused
+    fails("ECERTIFICATE", web.get(url)) -- the unverified connection is not reused
   end
 end
 
 function TestHttp.test_an_unknown_authority_is_refused_by_default()
   assert(web.get(site.tls_url .. "/hello"))
-  lu.assertStrContains(fails("ECERT", http.get(site.tls_url, { proxy = false })), "issuer")
+  lu.assertStrContains(fails("ECERTIFICATE", http.get(site.tls_url, { proxy = false })), "issuer")
 end
 
 function TestHttp.test_a_client_certificate_is_presented()
@@ -97,7 +101,11 @@ end
 
 function TestHttp.test_only_http_and_https_are_fetched()
   support.write_file(site.root .. "/secret", "secret")
-  for _, url in ipairs { "file://" .. site.root .. "/secret", "ftp" .. site.url:sub(5), site.url:sub(8) } do
+  for _, url in ipairs {
+    "file://" .. site.root .. "/secret",
+    "ftp" .. site.url:sub(5),
+    site.url:sub(8),
+  } do
     fails("EPROTONOSUPPORT", web.get(url))
   end
   fails("EINVAL", web.get(site.url .. "/a\r\nb"))
@@ -106,17 +114,29 @@ end
 function TestHttp.test_repeated_headers_all_survive()
   lu.assertEquals(web.get(site.tls_url .. "/cookies").headers["set-cookie"], { "a=1", "b=2" })
   local lines = "Vary: a\r\nVARY:  b \r\nSet-Cookie: c=3\r\nEmpty:\r\nLong: x\r\n y\r\n"
-  local server <close> = web.answer("HTTP/1.1 103 Hints\r\nLink: z\r\n\r\n" .. web.response(200, lines))
+  local server <close> =
+    web.answer("HTTP/1.1 103 Hints\r\nLink: z\r\n\r\n" .. web.response(200, lines))
   lu.assertEquals(
     web.get(server.url).headers,
-    { vary = "a, b", ["set-cookie"] = { "c=3" }, empty = "", long = "x  y", ["content-length"] = "0" }
+    {
+      vary = "a, b",
+      ["set-cookie"] = { "c=3" },
+      empty = "",
+      long = "x  y",
+      ["content-length"] = "0",
+    }
   )
 end
 
 function TestHttp.test_headers_queries_and_forms_are_encoded()
   local server <close> = web.answer()
   local headers = { ["X-Many"] = { "a", 2 }, ["X-Empty"] = "" }
-  assert(web.get(server.url .. "/?a=1#end", { query = { q = "é &", n = { 1, true } }, headers = headers }))
+  assert(
+    web.get(
+      server.url .. "/?a=1#end",
+      { query = { q = "é &", n = { 1, true } }, headers = headers }
+    )
+  )
   assert(http.post(server.url, { b = "x=y", a = 1 }, web.options()))
   assert(http.post(server.url, "a\0b", web.options()))
   assert(http.post(server.url, nil, web.options()))
@@ -183,7 +203,10 @@ function TestHttp.test_a_stalled_transfer_times_out()
     ml.sleep(math.huge)
   end)
   fails("ETIMEDOUT", web.request { url = deaf.url, body = network.FLOOD, stall_timeout = 0.05 })
-  lu.assertEquals(require("moonloop.internal.http_request").new("get", { url = "" }).stall_timeout, 60)
+  lu.assertEquals(
+    require("moonloop.internal.http_request").new("get", { url = "" }).stall_timeout,
+    60
+  )
 end
 
 function TestHttp.test_cancelling_closes_the_connection()

@@ -46,22 +46,17 @@ local function fail(url, reason, code)
   return nil, ("%s: %s (%s)"):format(label_of(url), reason, code), code
 end
 
----Puts what libcurl has to say in place of a stream's failure.
+---Passes on the failure of a read, and words the one that `max_body` causes.
 ---@param request moonloop.HttpRequest
----@param stream moonloop.Stream
 ---@param message string?
 ---@param code string?
 ---@return nil
 ---@return string? message
 ---@return string? code
-local function explain(request, stream, message, code)
-  if code == "EMSGSIZE" then
-    local reason = "the body is larger than max_body, %d bytes; raise that, or use http.stream"
-    return fail(request.url, reason:format(request.max_body), code)
-  end
-  local reason, own_code = core.exchange_failure(stream)
-  if not (reason and code) then return nil, message, code end
-  return fail(request.url, reason, own_code or code)
+local function read_failure(request, message, code)
+  if code ~= "EMSGSIZE" then return nil, message, code end
+  local reason = "the body is larger than max_body, %d bytes; raise that, or use http.stream"
+  return fail(request.url, reason:format(request.max_body), code)
 end
 
 ---@param head string
@@ -176,7 +171,7 @@ local function exchange(request, guard)
   core.end_sending(stream)
   local head
   head, message, code = stream:read_until("\n\n")
-  if not head then return explain(request, stream, message, code) end
+  if not head then return read_failure(request, message, code) end
   local response = parse_head(head)
   response.url, response.body = url, stream
   return response
@@ -260,7 +255,7 @@ local function fetch(request)
   else
     body, message, code = guard.stream:set_limit(request.max_body):read("a")
   end
-  if not body then return explain(request, guard.stream, message, code) end
+  if not body then return read_failure(request, message, code) end
   response.body = body
   return response
 end

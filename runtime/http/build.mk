@@ -1,6 +1,7 @@
 # moonloop.curl, the C half of moonloop.http. `make` builds it where libcurl's headers are.
 
-TEST_PACKAGES += libcurl4-openssl-dev curl openssl libpcre2-8-0 zlib1g
+# The last two are for nginx.
+TEST_PACKAGES += libcurl4-openssl-dev libpcre2-8-0 zlib1g
 LINT_PACKAGES += libcurl4-openssl-dev
 
 CURL_CFLAGS ?=
@@ -9,17 +10,18 @@ CURL_MODULE = $(BUILD)/lib/moonloop/curl.so
 CURL_OBJECTS = $(patsubst runtime/%.c,$(BUILD)/obj/%.o,$(wildcard runtime/http/*.c))
 HAS_CURL := $(shell $(CC) $(CURL_CFLAGS) -E -include curl/curl.h -x c /dev/null >/dev/null 2>&1 && echo yes)
 
-.PHONY: check-curl http-rock
+.PHONY: install-http rock-http
 
 all: $(if $(HAS_CURL),$(CURL_MODULE))
 test test-module: $(CURL_MODULE) $(BUILD)/nginx
 TEST_ENV += MOONLOOP_NGINX='$(abspath $(BUILD))/nginx'
 
-check-curl: | $(AFTER_SETUP)
-	@$(call require_library,curl/curl.h,libcurl4-openssl-dev,$(CURL_CFLAGS))
+$(BUILD)/has-curl: | $(AFTER_SETUP)
+	@$(call require_library,curl/curl.h,libcurl4-openssl-dev,$(CURL_CFLAGS) $(CURL_LIBS))
+	@mkdir -p $(@D) && touch $@
 
 $(CURL_OBJECTS): COMPILE += $(CURL_CFLAGS)
-$(CURL_OBJECTS): | check-curl
+$(CURL_OBJECTS): | $(BUILD)/has-curl
 
 # nodelete: the core calls into it while the state closes, and name look-ups can outlive both.
 $(CURL_MODULE): $(CURL_OBJECTS)
@@ -30,7 +32,9 @@ $(BUILD)/nginx: | $(AFTER_SETUP)
 	@mkdir -p $(@D)
 	@tools/get-nginx $@ || echo "nginx is missing, so its tests will fail: use 'make setup test'" >&2
 
-http-rock:
+install-http: $(CURL_MODULE)
+	install -D $< '$(DESTDIR)$(INSTALL_LIB)/moonloop/curl.so'
+
+rock-http:
 	objects=$$(mktemp -d) && trap 'rm -rf "$$objects"' EXIT && \
-	  $(MAKE) BUILD="$$objects" "$$objects/lib/moonloop/curl.so" && \
-	  install -D "$$objects/lib/moonloop/curl.so" '$(DESTDIR)$(INSTALL_LIB)/moonloop/curl.so'
+	  $(MAKE) install-http BUILD="$$objects"

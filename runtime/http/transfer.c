@@ -47,7 +47,7 @@ static void mark_changed(ml_transfer *transfer) {
 /* ---- libcurl's callbacks, which only record. ---- */
 
 static size_t refuse(ml_transfer *transfer, int status) {
-  transfer->status = status;
+  transfer->exchange.status = status;
   return CURL_WRITEFUNC_ERROR;
 }
 
@@ -143,11 +143,9 @@ static int status_of(ml_transfer *transfer, CURLcode result) {
       return -ECONNRESET;
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_RESOLVE_PROXY:
-      transfer->exchange.code = "EAI_NONAME";
-      return -EHOSTUNREACH;
+      return ML_EAI_NONAME;
     case CURLE_PEER_FAILED_VERIFICATION:
-      transfer->exchange.code = "ECERT";
-      return -EPROTO;
+      return ML_ECERTIFICATE;
     default:
       return -EPROTO;
   }
@@ -158,9 +156,10 @@ static void explain(ml_transfer *transfer, const char *reason) {
 }
 
 void ml_transfer_finish(ml_transfer *transfer, CURLcode result) {
-  if (transfer->status == -E2BIG) explain(transfer, "the response's head is too large");
+  if (transfer->exchange.status == -E2BIG) explain(transfer, "the response's head is too large");
+  if (!result) explain(transfer, ""); /* what is left of an attempt that it got over */
   if (result && !*transfer->exchange.reason) explain(transfer, curl_easy_strerror(result));
-  if (!transfer->status) transfer->status = status_of(transfer, result);
+  if (!transfer->exchange.status) transfer->exchange.status = status_of(transfer, result);
   stop(transfer);
   mark_changed(transfer);
 }
@@ -210,7 +209,7 @@ ssize_t ml_transfer_receive(ml_exchange *exchange, char *bytes, size_t size) {
   ml_transfer *transfer = (ml_transfer *)exchange;
   if (transfer->has_head && length_of(&transfer->input) > 0)
     return (ssize_t)take(&transfer->input, bytes, size);
-  if (!transfer->easy) return transfer->status;
+  if (!transfer->easy) return transfer->exchange.status;
   resume_soon(transfer, &transfer->is_full);
   return -EAGAIN;
 }

@@ -33,7 +33,6 @@ typedef struct {
   ml_bytes input, output;
   size_t head_size, max_body;
   curl_off_t uploaded;
-  int status;
   bool has_head, is_sending;
   bool is_full, is_starved; /* why it is paused */
   bool must_resume, is_resuming;

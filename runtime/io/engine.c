@@ -8,6 +8,8 @@
 #include "io/status.h"
 #include "io/stream.h"
 
+_Static_assert((int)ML_EAI_NONAME == (int)UV_EAI_NONAME, "drivers do not include libuv");
+
 static const double LONGEST_TIMER_SECONDS = 3600;
 static const double LAST_CHANCE_SECONDS = 0.01;
 
@@ -64,7 +66,14 @@ static void release(ml_stream *stream) {
   ml_free(ml_stream_loop(stream), self, sizeof *self);
 }
 
-static const ml_transport transport = {.receive = receive, .send = send_bytes, .release = release};
+static void explain(const ml_stream *stream, int status, char reason[ML_REASON_SIZE]) {
+  const channel *self = stream->transport_data;
+  if (self && status == self->exchange->status)
+    (void)snprintf(reason, ML_REASON_SIZE, "%.*s", ML_REASON_SIZE - 1, self->exchange->reason);
+}
+
+static const ml_transport transport = {
+    .explain = explain, .receive = receive, .send = send_bytes, .release = release};
 
 static void on_progress(ml_exchange *exchange) {
   channel *self = exchange->owner;
@@ -167,38 +176,21 @@ static int engine_close_if_idle(lua_State *L) {
   return 1;
 }
 
-/* NULL for a stream that is closed, or is no engine's. */
-static channel *channel_at(lua_State *L, int index) {
-  const ml_stream *stream = ml_check_stream(L, index);
-  return stream->transport == &transport ? stream->transport_data : NULL;
-}
-
 /* end_sending(stream): for after a flush. The stream is then one for reading. */
 static int end_sending(lua_State *L) {
-  channel *self = channel_at(L, 1);
-  if (!self) return 0;
-  self->stream->writes = false;
+  ml_stream *stream = ml_check_stream(L, 1);
+  const channel *self = stream->transport_data;
+  if (stream->transport != &transport || !self) return 0;
+  stream->writes = false;
   self->engine->driver.end_sending(self->exchange);
   return 0;
-}
-
-/* exchange_failure(stream): the driver's reason and code, if it has them. */
-static int exchange_failure(lua_State *L) {
-  const channel *self = channel_at(L, 1);
-  if (!self || !*self->exchange->reason) return 0;
-  ml_exchange copy = *self->exchange; /* a finalizer could close the stream */
-  lua_pushstring(L, copy.reason);
-  lua_pushstring(L, copy.code);
-  return 2;
 }
 
 void ml_open_engine(lua_State *L) {
   static const luaL_Reg methods[] = {
       {"start", engine_start}, {"close_if_idle", engine_close_if_idle}, {NULL, NULL}};
-  static const luaL_Reg functions[] = {{"open_engine", open_engine},
-                                       {"end_sending", end_sending},
-                                       {"exchange_failure", exchange_failure},
-                                       {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"open_engine", open_engine}, {"end_sending", end_sending}, {NULL, NULL}};
   ml_define_handle_type(L, &engine_type, methods, NULL);
   ml_add_functions(L, functions);
 }

@@ -7,18 +7,24 @@
 #include <lua.h>
 #include <sys/types.h>
 
+#include "io/status.h"
+
 /* The registry's name for the metatable of a userdata that is an ml_driver. Change the number with
  * the structs, since the two sides are installed separately. */
 #define ML_DRIVER_TYPE "moonloop driver 1"
 
+/* libuv's status for a name that was not found. */
+enum { ML_EAI_NONAME = -3008 };
+
 /* The first member of the driver's own struct. */
 typedef struct {
   void *owner;      /* the core's */
-  const char *code; /* optional: names the failure where no errno does */
-  char reason[256]; /* optional: words for it */
+  int status;       /* of its failure, or 0 */
+  char reason[256]; /* optional: words for that */
 } ml_exchange;
 
-/* A failure is a negative errno. Nothing here may raise, allocate in Lua or call it. */
+/* A failure is a negative errno, or one of the ML_E constants. Nothing here may raise, allocate in
+ * Lua or call it. */
 typedef struct {
   /* Returns the descriptor, which the core closes. It is readable whenever `drive` has work. */
   int (*open)(void **engine);

@@ -1,5 +1,4 @@
 -- What a request is made of: its options, their checks and encodings, and how a redirect changes it.
-local core = require "moonloop.core"
 local errors = require "moonloop.internal.errors"
 local options = require "moonloop.internal.options"
 
@@ -58,7 +57,7 @@ end
 ---@param value any
 ---@return boolean
 local function is_stream(value)
-  return type(value) == "userdata" and (pcall(core.stream_label, value))
+  return type(value) == "userdata" and getmetatable(value) == "Stream"
 end
 
 local BOOLEAN, TABLE = options.of_type("boolean"), options.of_type("table")

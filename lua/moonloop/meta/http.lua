@@ -28,12 +28,6 @@ function core.open_engine(driver, label) end
 ---@param stream moonloop.Stream
 function core.end_sending(stream) end
 
----Why an engine's stream failed, where the driver has more to say than the stream.
----@param stream moonloop.Stream
----@return string? reason
----@return string? code
-function core.exchange_failure(stream) end
-
 ---@class moonloop.Engine
 local Engine = {}
 

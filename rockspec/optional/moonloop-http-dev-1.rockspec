@@ -1,0 +1,29 @@
+-- In a folder of its own, because a bare `luarocks make` refuses to choose between two rocks.
+rockspec_format = "3.0"
+package = "moonloop-http"
+version = "dev-1"
+
+-- For `luarocks make` in a checkout, which fetches nothing.
+source = { url = "git+file://." }
+
+description = { summary = "An HTTP client for moonloop, on libcurl", license = "MIT" }
+
+supported_platforms = { "linux" }
+dependencies = { "lua >= 5.4, < 5.5", "moonloop" }
+-- No header is named, so that a missing one gets the Makefile's advice.
+external_dependencies = { CURL = {} }
+
+build = {
+  type = "make",
+  build_pass = false,
+  build_variables = { CFLAGS = "$(CFLAGS)" }, -- unused, but LuaRocks warns without it
+  install_target = "rock-http",
+  install_variables = {
+    CFLAGS = "$(CFLAGS)",
+    LUA_CFLAGS = "-I$(LUA_INCDIR)",
+    CURL_CFLAGS = "-I$(CURL_INCDIR)",
+    CURL_LIBS = "-L$(CURL_LIBDIR) -lcurl",
+    INSTALL_LIB = "$(LIBDIR)",
+  },
+  copy_directories = {},
+}
