@@ -5,17 +5,12 @@ local network = require "network"
 local support = require "support"
 
 local assert_echoes, connect = network.assert_echoes, network.connect
+local assert_under = network.assert_memory_under
 
 local MEBIBYTE = ("x"):rep(1 << 20)
 
 local function skip_if_sanitized()
   lu.skipIf(support.is_sanitized, "sanitizers change how much memory is used")
-end
-
-local function assert_under(most, kibibytes, what)
-  if support.is_sanitized then return end
-  print(("%s: %.2f KiB"):format(what, kibibytes))
-  lu.assertTrue(kibibytes < most, what)
 end
 
 -- In a process of its own, since only the command raises its limit on descriptors.

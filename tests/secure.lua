@@ -48,29 +48,29 @@ function secure.pair(for_client, for_server)
   return assert(table.unpack(client)), assert(table.unpack(server)), both
 end
 
---- Connects to the port through a relay. Returns the plain stream, the relay's end that faces it,
---- the one that faces the port, and a value that stops the relay as a <close> variable.
-function secure.relayed(port)
+--- Connects to the port through a relay, which asks `filter(record)` what to pass on for each of
+--- the server's TLS records. When that is nil, it ends the socket. Returns the client's plain
+--- stream, and a value that stops the relay as a <close> variable.
+function secure.relayed(port, filter)
   local near, inner, both = network.pair()
   local outer = network.connect(port)
-  local function copy(from, to)
-    for chunk in
-      function()
-        return from:read_some()
-      end
-    do
-      to:write(chunk)
-    end
-  end
-  ml.create_task(copy, inner, outer)
-  ml.create_task(copy, outer, inner)
-  return near,
-    inner,
-    outer,
-    support.on_close(function()
-      local _ <close> = both
-      outer:abort()
-    end)
+  ml.create_task(function()
+    repeat
+      local chunk = inner:read_some()
+    until not (chunk and outer:write(chunk))
+  end)
+  ml.create_task(function()
+    repeat
+      local header = outer:read_exactly(5)
+      local body = header and outer:read_exactly(((">I2"):unpack(header, 4)))
+      local passed = body and filter(header .. body)
+    until not (passed and inner:write(passed))
+    inner:shutdown()
+  end)
+  return near, support.on_close(function()
+    local _ <close> = both
+    outer:abort()
+  end)
 end
 
 return secure

@@ -92,10 +92,10 @@ function tls.connect(host, port, given)
   if rest.host == nil then rest.host = host end
   local settings, message, code = settings_for("connect", rest, false)
   if not settings then return nil, message, code end
-  local stream
-  stream, message, code = net.connect(host, port, for_socket)
-  if not stream then return nil, message, code end
-  stream, message, code = handshake(stream, settings)
+  local plain, stream
+  plain, message, code = net.connect(host, port, for_socket)
+  if not plain then return nil, message, code end
+  stream, message, code = handshake(plain, settings)
   if stream then return stream end
   return nil, core.is_address(rest.host) and message or rest.host .. ": " .. message, code
 end
@@ -156,7 +156,7 @@ function tls.listen(host, port, given)
     return secured ~= nil
   end
   local listener = { plain = plain, secure = secure, untaken = {}, ready = ml.Queue() }
-  return setmetatable(listener, metatable)
+  return (setmetatable(listener, metatable))
 end
 
 ---As for a plain listener. The handshake runs in the client's task, before the handler.
@@ -179,7 +179,7 @@ end
 ---@param listener moonloop.TlsListener
 ---@param stream moonloop.Stream
 local function prepare(listener, stream)
-  local is_ready = false
+  local is_ready
   local _ <close> = ml.defer(function()
     if not is_ready then listener.untaken[stream] = nil end
   end)

@@ -13,9 +13,9 @@ HAS_OPENSSL := $(shell $(CC) $(OPENSSL_CFLAGS) -E -include openssl/types.h -x c 
 # `make setup test` installs the headers only after this file has been read.
 all: $(if $(HAS_OPENSSL)$(and $(AFTER_SETUP),$(call if_goal,test%,yes)),$(TLS_MODULE))
 
-$(BUILD)/has-openssl: | $(BUILD)/has-libraries
+$(BUILD)/has-openssl: | $(AFTER_SETUP)
 	@$(call require_library,openssl/types.h,libssl-dev,$(OPENSSL_CFLAGS) $(OPENSSL_LIBS))
-	@touch $@
+	@mkdir -p $(@D) && touch $@
 
 $(TLS_OBJECTS): COMPILE += $(OPENSSL_CFLAGS)
 $(TLS_OBJECTS): | $(BUILD)/has-openssl

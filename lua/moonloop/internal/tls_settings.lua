@@ -12,6 +12,7 @@ end
 
 local DEFAULT_SERVER_SECONDS = 10
 local MOST_CONTEXTS = 64
+local VERIFICATIONS = { [true] = "full", [false] = "none", chain = "chain", optional = "optional" }
 local CODES = { [2] = "ENOENT", [13] = "EACCES", [20] = "ENOTDIR" }
 
 ---@param value any
@@ -177,7 +178,7 @@ return function(name, given, is_server)
   local context, message, code =
     get_context(is_server, verify and not has_authority, checked, paths)
   if not context then return nil, message, code end
-  local verification = verify == true and "full" or verify or "none"
+  local verification = VERIFICATIONS[verify]
   return {
     seconds = checked.handshake_timeout or is_server and DEFAULT_SERVER_SECONDS or nil,
     new_session = function()
