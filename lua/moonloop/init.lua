@@ -1,4 +1,5 @@
 -- moonloop's public face. The types of what C provides are in meta/.
+local arguments = require "moonloop.internal.arguments"
 local batch = require "moonloop.internal.batch"
 local completion = require "moonloop.internal.completion"
 local core = require "moonloop.core"
@@ -12,6 +13,7 @@ local watchers = require "moonloop.internal.watchers"
 core.set_hooks {
   report = report.failure,
   deadlock = report.deadlock,
+  describe = arguments.describe,
   begin_shutdown = run.begin_shutdown,
 }
 
@@ -126,11 +128,11 @@ function ml.wrap(fn, cancel)
   if cancel ~= nil then errors.expect_function("wrap", cancel) end
   return function(...)
     core.checkpoint()
-    local result, arguments = core.Future(), table.pack(...)
-    arguments[arguments.n + 1] = function(...)
+    local result, call = core.Future(), table.pack(...)
+    call[call.n + 1] = function(...)
       if not result:done() then result:set_result(...) end
     end
-    local started = table.pack(fn(table.unpack(arguments, 1, arguments.n + 1)))
+    local started = table.pack(fn(table.unpack(call, 1, call.n + 1)))
     local _ <close> =
       setmetatable({ result = result, cancel = cancel, started = started }, PendingCall)
     return result:await()

@@ -82,11 +82,24 @@ void ml_add_methods(lua_State *L, const ml_type *type, const luaL_Reg *methods) 
   lua_pop(L, 1);
 }
 
+static int describe(lua_State *L) {
+  ml_loop *loop = ml_loop_upvalue(L);
+  lua_settop(L, 1);
+  luaL_getmetafield(L, 1, "__name");
+  if (loop->closed) return 1;
+  ml_push_hook(L, loop, "describe");
+  lua_insert(L, 1);
+  lua_call(L, 2, 1);
+  return 1;
+}
+
 void ml_define_type(lua_State *L, const ml_type *type, const luaL_Reg *methods,
                     const luaL_Reg *metamethods) {
+  static const luaL_Reg defaults[] = {{"__tostring", describe}, {NULL, NULL}};
   lua_newtable(L);
   lua_newtable(L);
   lua_setfield(L, -2, "__index");
+  ml_add_functions(L, defaults);
   if (metamethods) ml_add_functions(L, metamethods);
   lua_pushstring(L, type->name);
   lua_setfield(L, -2, "__name");

@@ -3,6 +3,14 @@ local errors = require "moonloop.internal.errors"
 
 local arguments = {}
 
+---What `tostring` gives. The module is loaded late, since few programs need it.
+---@param object any
+---@param name string Of its type.
+---@return string
+function arguments.describe(object, name)
+  return require("moonloop.internal.describe")(object, name)
+end
+
 ---Makes a metatable for objects, and the check that their methods begin with.
 ---@param name string
 ---@return table class
@@ -10,6 +18,9 @@ local arguments = {}
 function arguments.class(name)
   local class = { __name = name }
   class.__index = class
+  function class:__tostring()
+    return arguments.describe(self, name)
+  end
   return class,
     function(value, method)
       if getmetatable(value) ~= class then errors.expect(false, method, name, value) end
