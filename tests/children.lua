@@ -1,13 +1,9 @@
 -- What the tests of processes, signals and standard streams share.
-local lu = require "luaunit"
 local ml = require "moonloop"
 local process = require "moonloop.process"
 local support = require "support"
 
 local children = {}
-
--- Only so that a fault fails its test instead of hanging it.
-local PATIENCE_SECONDS = 60
 
 local PRELUDE = [[
 local ml, process = require "moonloop", require "moonloop.process"
@@ -15,16 +11,7 @@ local signal, stdio = require "moonloop.signal", require "moonloop.stdio"
 local function say(...) print(...) io.stdout:flush() end
 ]]
 
---- A suite whose tests each run as a main task in real time, and must report no error.
-function children.suite()
-  return setmetatable({}, {
-    __newindex = function(suite, name, body)
-      rawset(suite, name, function()
-        lu.assertEquals(support.reports(ml.run, ml.timeout, PATIENCE_SECONDS, body), {})
-      end)
-    end,
-  })
-end
+children.suite = support.real_time_suite
 
 function children.shell(script, options)
   return assert(process.spawn({ "sh", "-c", script }, options))

@@ -7,18 +7,12 @@ local files = {}
 
 --- A scenario suite whose tests each get a new folder, as a function from a name to its path.
 function files.suite()
-  local suite = scenario.suite()
-  local add = getmetatable(suite).__newindex
-  return setmetatable(suite, {
-    __newindex = function(_, name, body)
-      add(suite, name, name:find("^test") and function()
-        local folder <close> = support.folder()
-        body(function(inside)
-          return inside and folder.path .. "/" .. inside or folder.path
-        end)
-      end or body)
-    end,
-  })
+  return support.around_tests(scenario.suite(), function(body)
+    local folder <close> = support.folder()
+    body(function(inside)
+      return inside and folder.path .. "/" .. inside or folder.path
+    end)
+  end)
 end
 
 --- Runs a shell command in a folder, and returns its output.

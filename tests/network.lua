@@ -9,17 +9,8 @@ local network = { HOST = "127.0.0.1" }
 -- More than the system buffers for a peer that does not read.
 network.FLOOD = ("0123456789abcdef"):rep(1 << 20)
 
---- A suite whose tests each run as a main task in real time, since virtual time would jump ahead
---- of another process, and stands still during a stalled write. Nothing may be reported.
-function network.suite()
-  return setmetatable({}, {
-    __newindex = function(suite, name, body)
-      rawset(suite, name, function()
-        lu.assertEquals(support.reported_errors(ml.run, ml.timeout, 120, body), {})
-      end)
-    end,
-  })
-end
+-- Virtual time would also stand still during a stalled write.
+network.suite = support.real_time_suite
 
 --- Returns a listener and its port.
 function network.listen(options)

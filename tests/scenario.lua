@@ -7,19 +7,12 @@ local scenario = {}
 
 local started
 
---- A test also fails if anything reaches the exception handler outside `support.reports`.
+--- A task suite whose tests can use `assert_elapsed`.
 function scenario.suite()
-  return setmetatable({}, {
-    __newindex = function(suite, name, body)
-      local function main()
-        started = ml.time()
-        body()
-      end
-      rawset(suite, name, name:find("^test") and function()
-        lu.assertEquals(support.reports(support.run, main), {})
-      end or body)
-    end,
-  })
+  return support.around_tests(support.task_suite(), function(body)
+    started = ml.time()
+    body()
+  end)
 end
 
 --- Asserts how long the running test has taken.

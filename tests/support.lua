@@ -1,7 +1,7 @@
 -- What the test files share. Each of them ends with `support.main()`.
-local core = require "moonloop.core"
 local lu = require "luaunit"
 local ml = require "moonloop"
+local test = require "moonloop.test"
 
 local support = {
   -- Shell words that start the command, and stock Lua with the module on its paths.
@@ -17,13 +17,15 @@ function support.on_close(fn)
   return setmetatable({}, { __close = fn })
 end
 
+-- The deadline is there only so that a fault fails its test instead of hanging it. Leftovers are
+-- looked for later, by `main`, so a test may leave its tasks to the shutdown.
+local function test_options(virtual_time)
+  return { virtual_time = virtual_time, deadline = 120, allow_leftovers = true }
+end
+
 --- ml.run in virtual time.
 function support.run(fn, ...)
-  loop:set_virtual_time(true)
-  local _ <close> = support.on_close(function()
-    loop:set_virtual_time(false)
-  end)
-  return ml.run(fn, ...)
+  return test.run(test_options(true), fn, ...)
 end
 
 --- Calls `fn`, and returns the list of what the exception handler got meanwhile.
@@ -114,13 +116,25 @@ function support.folder()
   })
 end
 
---- A suite whose tests each run as the main task, in virtual time.
+--- A suite whose tests each run as the main task, in virtual time. One fails if anything reaches
+--- the exception handler outside `support.reports`.
 function support.task_suite()
-  return setmetatable({}, {
-    __newindex = function(suite, name, test)
-      rawset(suite, name, not name:find("^test") and test or function()
-        support.run(test)
-      end)
+  return test.suite(test_options(true))
+end
+
+--- The same in real time, since virtual time would jump ahead of another process.
+function support.real_time_suite()
+  return test.suite(test_options(false))
+end
+
+--- Makes each test that is added to the suite from now on run as `wrapper(test)`.
+function support.around_tests(suite, wrapper)
+  local add = getmetatable(suite).__newindex
+  return setmetatable(suite, {
+    __newindex = function(_, name, body)
+      add(suite, name, name:find("^test") and function()
+        wrapper(body)
+      end or body)
     end,
   })
 end
@@ -149,9 +163,6 @@ local function open_descriptors()
   return open
 end
 
--- libuv opens these on first use, and keeps them for as long as its loop.
-local KEPT_BY_LIBUV = { ["anon_inode:inotify"] = true }
-
 local known_descriptors
 
 --- What the descriptors that are not yet known refer to, and the set of all that are open.
@@ -161,7 +172,7 @@ local function new_descriptors()
     if not known_descriptors[fd] then
       local pid = support.read_file("/proc/self/stat"):match("%d+")
       local target = support.shell(("readlink /proc/%d/fd/%d"):format(pid, fd)).stdout:sub(1, -2)
-      if not KEPT_BY_LIBUV[target] then targets[#targets + 1] = target end
+      targets[#targets + 1] = target
     end
   end
   return targets, open
@@ -180,9 +191,7 @@ local function check_descriptors()
 end
 
 local function check_leftovers()
-  lu.assertEquals(#ml.all_tasks(), ml.current_task() and 1 or 0, "tasks were left over")
-  -- Before collecting, which would close them.
-  lu.assertEquals(core.open_handles(), {}, "handles were left open")
+  test.assert_no_leftovers() -- before collecting, which would close handles
   collectgarbage()
   check_descriptors()
 end

@@ -82,6 +82,8 @@ struct ml_loop {
 
   ml_schedule schedule;
   double time_offset, virtual_now;
+  double watchdog_due; /* in real time, or 0 */
+  ml_action watchdog;
 
   size_t failures_in_flight;
   uint32_t rethrown_in; /* the id of the task that ML_RETHROWN is valid for */

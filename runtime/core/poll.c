@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/completer.h"
+#include "core/core.h"
 #include "core/turn.h"
 
 /* Longer sleeps are taken in pieces, so that no delay overflows. */
@@ -59,8 +60,40 @@ static void poll_for(ml_loop *loop, double seconds) {
   if (needs_alarm) uv_timer_stop(&loop->alarm);
 }
 
+/* Queues the watchdog if it is due. Returns for how long a poll may block. */
+static double check_watchdog(ml_loop *loop) {
+  double left = loop->watchdog_due - ml_real_time();
+  if (left > 0) return left;
+  loop->watchdog_due = 0;
+  ml_ready_add_action(&loop->ready, &loop->watchdog);
+  return 0;
+}
+
+static void run_watchdog(lua_State *L, ml_loop *loop, ml_action *action) {
+  (void)loop;
+  lua_rawgetp(L, LUA_REGISTRYINDEX, action);
+  lua_call(L, 0, 0);
+}
+
+/* set_watchdog([seconds, fn]) */
+static int set_watchdog(lua_State *L) {
+  ml_loop *loop = ml_loop_of(L);
+  lua_settop(L, 2);
+  loop->watchdog_due = lua_isnil(L, 1) ? 0 : ml_real_time() + ml_check_seconds(L, 1);
+  ml_unlink(&loop->watchdog.entry.link);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &loop->watchdog);
+  return 0;
+}
+
+void ml_open_poll(lua_State *L) {
+  static const luaL_Reg functions[] = {{"set_watchdog", set_watchdog}, {NULL, NULL}};
+  ml_action_init(&ml_loop_find(L)->watchdog, run_watchdog);
+  ml_add_functions(L, functions);
+}
+
 void ml_poll(ml_loop *loop, bool may_block) {
   double seconds = may_block && is_idle(loop) ? ml_seconds_until_due(loop) : 0;
+  if (ML_RARELY(loop->watchdog_due > 0)) seconds = fmin(seconds, check_watchdog(loop));
   if (seconds > 0 && ml_could_be_woken(loop))
     poll_for(loop, seconds);
   else if (!ml_is_borrowed(loop))

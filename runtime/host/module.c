@@ -18,6 +18,7 @@ static void (*const PARTS[])(lua_State *) = {
     ml_open_task,
     ml_open_turn,
     ml_open_timer,
+    ml_open_poll,
     ml_open_scope,
     ml_open_group,
     ml_open_waiters,

@@ -145,9 +145,12 @@ function report.conclude()
 end
 
 ---@param handler fun(context: moonloop.ErrorContext)?
+---@return fun(context: moonloop.ErrorContext)? previous
 function report.set_handler(handler)
   if handler ~= nil then errors.expect_function("set_exception_handler", handler) end
+  local previous = custom_handler
   custom_handler = handler
+  return previous
 end
 
 ---The unfinished tasks, oldest first.

@@ -22,17 +22,20 @@ local function drop_remaining_work()
   watchers.drop_all()
 end
 
+local is_overdue = false
+
+---Makes the shutdown that is under way, or about to be, close tasks by force.
+function run.hurry_shutdown()
+  is_overdue = true
+  loop:stop()
+end
+
 ---Turns the loop until no task is left outside a group, or it is time to use force.
 ---@param seconds? number
 ---@return moonloop.Error? deadlock
 local function end_tasks(seconds)
-  local is_overdue, deadlock = false, nil
-  local timer = seconds
-    and seconds < math.huge
-    and loop:call_later(seconds, function()
-      is_overdue = true
-      loop:stop()
-    end)
+  local deadlock
+  local timer = seconds and seconds < math.huge and loop:call_later(seconds, run.hurry_shutdown)
   cancel_loose_tasks()
   repeat
     local ending = core.drive("tasks")
@@ -56,6 +59,7 @@ local function shut_down(seconds)
   core.set_shutting_down(true)
   local _ <close> = setmetatable({}, {
     __close = function()
+      is_overdue = false
       core.set_shutting_down(false)
     end,
   })
