@@ -57,6 +57,21 @@ function TestOptions.test_version()
   lu.assertStrMatches(shell("moonloop -v").stdout, "moonloop %d+%.%d+%.%d+ %(Lua 5%.[^\n]*\n")
 end
 
+function TestOptions.test_help_and_the_manual_page_list_the_same_options()
+  local help = shell("moonloop --help")
+  expect(shell("moonloop -h missing.lua"), help.stdout)
+  local page = support.read_file(arg[0]:gsub("tests/[^/]*$", "docs/moonloop.1")):gsub("\\%-", "-")
+  local in_help, in_page = {}, {}
+  for option in help.stdout:gmatch("\n  (%-%S*)") do
+    in_help[#in_help + 1] = option
+  end
+  for option in page:gmatch("\n%.TP\n%.%u+ (%-%S*)") do
+    in_page[#in_page + 1] = option
+  end
+  lu.assertTableContains(in_help, "-e")
+  lu.assertItemsEquals(in_page, in_help)
+end
+
 function TestOptions.test_warnings_are_off_unless_asked_for()
   expect(shell([[moonloop -e 'warn("a")']]), "")
   lu.assertEquals(shell([[moonloop -W -e 'warn("a", "b")']]).stderr, "Lua warning: ab\n")

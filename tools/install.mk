@@ -21,6 +21,7 @@ install-module: module
 install: all install-module
 	install -D $(BUILD)/moonloop '$(DESTDIR)$(PREFIX)/bin/moonloop'
 	install -D -m 644 runtime/include/moonloop.h '$(DESTDIR)$(PREFIX)/include/moonloop.h'
+	install -D -m 644 docs/moonloop.1 '$(DESTDIR)$(PREFIX)/share/man/man1/moonloop.1'
 	install -d '$(DESTDIR)$(LIBDIR)/pkgconfig'
 	install -m 644 $(BUILD)/libmoonloop.a $(BUILD)/$(SONAME) '$(DESTDIR)$(LIBDIR)'
 	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libmoonloop.so'

@@ -10,24 +10,34 @@ local USAGE = [=[
 usage: moonloop [options] [script | - [args]]
   -e code    run the code
   -l module  require it into a global of that name, or with -l name=module
-  -i         read and run lines after the script
-  -v         show the version
+  -i         start the REPL after the script
+  -v         show the version, as does --version
+  -h         show this help, as does --help
   -E         ignore LUA_INIT, LUA_PATH and LUA_CPATH
   -W         turn warnings on
   --debug    report slow steps and handles that are never closed
   --trace f  write a timeline to the file f, in Chrome's trace format
   --         end the options
   -          read the script from standard input
+With no script, it starts the REPL at a terminal. `man moonloop` tells more.
 ]=]
 
-local FLAGS =
-  { ["-i"] = "interactive", ["-v"] = "version", ["-E"] = "no_environment", ["--debug"] = "debug" }
+local FLAGS = {
+  ["-h"] = "help",
+  ["--help"] = "help",
+  ["-i"] = "interactive",
+  ["-v"] = "version",
+  ["--version"] = "version",
+  ["-E"] = "no_environment",
+  ["--debug"] = "debug",
+}
 
 ---@class moonloop.CommandLine
 ---@field steps {option: string, value: string?}[] -e, -l and -W, in order.
 ---@field script? integer Its place in argv.
 ---@field reads_stdin? boolean
 ---@field interactive? boolean
+---@field help? boolean
 ---@field version? boolean
 ---@field no_environment? boolean
 ---@field has_code? boolean
@@ -100,39 +110,6 @@ local function run_step(step)
   end
 end
 
----Reads lines until they make a whole expression or statement.
----@return function? chunk
----@return string? problem Both are nil at the end of the input.
-local function read_entry()
-  local source
-  while true do
-    io.stdout:write(source and ">> " or "> "):flush()
-    local text = io.stdin:read("l")
-    if not text then return nil end
-    source = source and source .. "\n" .. text or text
-    local chunk, problem = load("return " .. source, "=stdin")
-    if not chunk then
-      chunk, problem = load(source, "=stdin")
-    end
-    if chunk or not tostring(problem):find("<eof>$") then return chunk, problem end
-  end
-end
-
-local function interact()
-  while true do
-    core.checkpoint() -- Ctrl-C has cancelled the whole script
-    local chunk, problem = read_entry()
-    if not (chunk or problem) then break end
-    local results = chunk and table.pack(xpcall(chunk, ml.traceback)) or { false, problem }
-    if not results[1] then
-      io.stderr:write(results[2], "\n")
-    elseif results.n > 1 then
-      print(table.unpack(results, 2, results.n))
-    end
-  end
-  print()
-end
-
 ---Lets `require` find the optional C modules that were built or installed with the command.
 ---@param executable string
 local function add_own_modules(executable)
@@ -182,7 +159,7 @@ local function run_line(line, executable)
   elseif is_bare and not interactive then
     loaded(loadfile())()
   end
-  if interactive then interact() end
+  if interactive then require("moonloop.internal.repl").run(line.no_environment) end
 end
 
 ---@class moonloop.Outcome
@@ -238,6 +215,10 @@ function cli.main(argv, executable)
   if not line then
     io.stderr:write("moonloop: ", problem, "\n", USAGE)
     return 2
+  end
+  if line.help then
+    io.stdout:write(USAGE)
+    return 0
   end
   _G.arg = table.move(argv, 0, #argv, -(line.script or 0), {})
   local root, outcome = core.run_root(end_runaway_script, run_line, line, executable), {}

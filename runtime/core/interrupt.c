@@ -5,9 +5,11 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <time.h>
 
 #include "core/core.h"
 #include "core/scope.h"
+#include "core/wait.h"
 
 enum { SIGNAL_COUNT = 2 };
 static const int SIGNALS[SIGNAL_COUNT] = {SIGINT, SIGTERM};
@@ -21,7 +23,54 @@ static struct {
   struct sigaction previous[SIGNAL_COUNT];
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
+/* For the REPL, which only the command's main thread runs. */
+static struct {
+  void (*before_death)(void);
+  atomic_bool is_interactive;
+  double spinning_since; /* processor time, or 0 */
+  bool has_raised;
+} repl;
+
+void ml_interrupt_before_death(void (*callback)(void)) { repl.before_death = callback; }
+
+static bool is_for_repl(int number) { return number == SIGINT && repl.is_interactive; }
+
+/* A hook on the code that Ctrl-C found running in the REPL. Code that is about to wait anyway is
+ * left alone, so it is timed, on a clock that stands still while the process is not scheduled. */
+static void stop_spinning(lua_State *L, lua_Debug *event) {
+  static const double RAISE_ONCE_SECONDS = 0.05, RAISE_ALWAYS_SECONDS = 0.25;
+  (void)event;
+  ml_loop *loop = ml_loop_find(L);
+  if (!is_for_repl(loop->interrupt) || loop->current == loop->root) {
+    lua_sethook(L, NULL, 0, 0);
+    return;
+  }
+  struct timespec clock;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &clock);
+  double now = (double)clock.tv_sec + (double)clock.tv_nsec * 1e-9;
+  if (repl.spinning_since == 0) repl.spinning_since = now;
+  /* The first raise lets cleanup run. The later ones get past any pcall. */
+  double allowed = repl.has_raised ? RAISE_ALWAYS_SECONDS : RAISE_ONCE_SECONDS;
+  if (now - repl.spinning_since < allowed) return;
+  if (repl.has_raised) lua_sethook(L, stop_spinning, LUA_MASKCOUNT, 1);
+  repl.has_raised = true;
+  if (!loop->current) ml_misuse(L, "interrupted");
+  ml_cancel_task(loop, loop->current);
+  ml_push_cancellation(L, loop, loop->current);
+  ml_raise(L);
+}
+
+static void watch_for_spinning(const ml_loop *loop) {
+  enum { INSTRUCTIONS_PER_LOOK = 100 };
+  lua_State *running = loop->active ? loop->active : loop->main_thread;
+  if (lua_gethookmask(running) == LUA_MASKRET) return; /* it is about to raise: see step.c */
+  repl.spinning_since = 0;
+  repl.has_raised = false;
+  lua_sethook(running, stop_spinning, LUA_MASKCOUNT, INSTRUCTIONS_PER_LOOK);
+}
+
 static void die_by(int number) {
+  if (repl.before_death) repl.before_death();
   (void)signal(number, SIG_DFL);
   (void)raise(number);
 }
@@ -34,6 +83,7 @@ static void on_signal(int number) {
     die_by(number);
   } else {
     loop->interrupt = number;
+    if (is_for_repl(number)) watch_for_spinning(loop);
     uv_async_send(&loop->wake);
   }
   process.handlers_running--;
@@ -95,8 +145,12 @@ void ml_interrupt_hold_for_root(ml_loop *loop) {
 }
 
 void ml_interrupt_root(ml_loop *loop) {
-  loop->interrupt = 0;
-  ml_cancel_task(loop, loop->root);
+  if (is_for_repl(atomic_exchange(&loop->interrupt, 0))) {
+    process.received = 0;
+    ml_wait_interrupt(loop, loop->root);
+  } else {
+    ml_cancel_task(loop, loop->root);
+  }
 }
 
 void ml_interrupt_set_watched(int signal, bool watched) {
@@ -136,6 +190,12 @@ static int acknowledge_interrupt(lua_State *L) {
   return push_signal(L, received);
 }
 
+/* set_interactive(on) */
+static int set_interactive(lua_State *L) {
+  repl.is_interactive = lua_toboolean(L, 1);
+  return 0;
+}
+
 /* die_at_close(name), for the command: closing the state first ends its children and files. */
 static int die_at_close(lua_State *L) {
   static const char *const names[] = {"SIGINT", "SIGTERM", NULL};
@@ -153,6 +213,7 @@ void ml_open_interrupt(lua_State *L) {
   static const luaL_Reg functions[] = {{"hold_interrupts", hold_interrupts},
                                        {"release_interrupts", release_interrupts},
                                        {"acknowledge_interrupt", acknowledge_interrupt},
+                                       {"set_interactive", set_interactive},
                                        {"die_at_close", die_at_close},
                                        {NULL, NULL}};
   ml_add_functions(L, functions);

@@ -33,6 +33,7 @@ static void (*const PARTS[])(lua_State *) = {
     ml_open_watcher,
     ml_open_stream,
     ml_open_standard,
+    ml_open_editor,
     ml_open_engine,
     ml_open_address,
     ml_open_socket,

@@ -6,6 +6,7 @@
 
 void ml_open_address(lua_State *L);
 void ml_open_engine(lua_State *L);
+void ml_open_editor(lua_State *L);
 void ml_open_fs(lua_State *L);
 void ml_open_fs_watch(lua_State *L);
 void ml_open_handle(lua_State *L);
