@@ -116,16 +116,13 @@ function TestHttp.test_repeated_headers_all_survive()
   local lines = "Vary: a\r\nVARY:  b \r\nSet-Cookie: c=3\r\nEmpty:\r\nLong: x\r\n y\r\n"
   local server <close> =
     web.answer("HTTP/1.1 103 Hints\r\nLink: z\r\n\r\n" .. web.response(200, lines))
-  lu.assertEquals(
-    web.get(server.url).headers,
-    {
-      vary = "a, b",
-      ["set-cookie"] = { "c=3" },
-      empty = "",
-      long = "x  y",
-      ["content-length"] = "0",
-    }
-  )
+  lu.assertEquals(web.get(server.url).headers, {
+    vary = "a, b",
+    ["set-cookie"] = { "c=3" },
+    empty = "",
+    long = "x  y",
+    ["content-length"] = "0",
+  })
 end
 
 function TestHttp.test_headers_queries_and_forms_are_encoded()
@@ -297,7 +294,8 @@ end
 function TestRedirects.test_method_and_body_depend_on_the_status()
   local server <close> = redirector()
   local get, post = { "GET", "" }, { "POST", "x", "a/b" }
-  for status, expected in pairs { [301] = get, [302] = get, [303] = get, [307] = post, [308] = post } do
+  local by_status = { [301] = get, [302] = get, [303] = get, [307] = post, [308] = post }
+  for status, expected in pairs(by_status) do
     local url = ("%s/%d?/"):format(server.url, status)
     assert(http.post(url, "x", web.options { headers = { ["content-type"] = "a/b" } }))
     local last = table.remove(server.requests)

@@ -3,7 +3,7 @@
 --   local server <close> = nginx.start([locations])    `locations` is added to every server block
 --
 --   server.url, server.port            HTTP/1.1, as "http://127.0.0.1:PORT"
---   server.tls_url, server.tls_port    HTTP/2 or 1.1 with certificates.good, as "https://localhost:PORT"
+--   server.tls_url, server.tls_port    HTTP/2 or 1.1 over TLS, as "https://localhost:PORT"
 --   server.urls                        also `expired`, `self_signed`, `wrong_name`, and `client`,
 --                                      which wants certificates.client
 --   server.root                        a folder that is served as /, and gzipped as /gzip/

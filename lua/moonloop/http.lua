@@ -134,7 +134,8 @@ local GUARD = {
 ---@return string? message
 ---@return string? code
 local function exchange(request, guard)
-  local url, body, stream, message, code = request.url, request.body, nil, nil, nil
+  local url, body = request.url, request.body
+  local stream, message, code
   if not url:find("^[Hh][Tt][Tt][Pp][Ss]?://") then
     return fail(url, "only http:// and https:// URLs are allowed", "EPROTONOSUPPORT")
   end
@@ -310,7 +311,8 @@ function http.stream(given)
   local response, message, code = follow(requests.new("stream", given), guard)
   if not response then return nil, message, code end
   guard.stream = nil
-  return setmetatable(response, STREAMED)
+  setmetatable(response, STREAMED)
+  return response
 end
 
 ---Closes the connections that are kept for reuse, unless a transfer is under way.

@@ -1,4 +1,4 @@
--- What a request is made of: its options, their checks and encodings, and how a redirect changes it.
+-- A request: its options, their checks and encodings, and how a redirect changes it.
 local errors = require "moonloop.internal.errors"
 local options = require "moonloop.internal.options"
 
@@ -108,7 +108,7 @@ local function each_field(what, fields, visit)
   end
   table.sort(names)
   for _, name in ipairs(names) do
-    local value = fields[name]
+    local value = fields[name] --[[@as any]]
     local is_list = type(value) == "table" and (value[1] ~= nil or next(value) == nil)
     for _, item in ipairs(is_list and value or { value }) do
       if not IS_SCALAR[type(item)] then
@@ -212,7 +212,7 @@ function requests.new(name, given, fixed)
     request.body = request.body or ""
   end
   if is_stream(request.body) then
-    local stream = request.body
+    local stream = request.body --[[@as moonloop.Stream]]
     request.body = function()
       return stream:read_some()
     end
