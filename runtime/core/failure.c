@@ -141,10 +141,7 @@ void ml_failure_collect(lua_State *L, ml_loop *loop, const void *frame) {
     return;
   }
   report_replaced(L, loop);
-  if (ml_is_scope_cancellation(L, loop, error))
-    lua_pushnil(L);
-  else
-    ml_failure_new(L, error, NULL); /* memory errors skip the message handler */
+  lua_pushnil(L);
 }
 
 void ml_failure_mark_seen(lua_State *L, ml_loop *loop, int index) {

@@ -21,7 +21,8 @@ int ml_on_task_error(lua_State *L);
 int ml_on_callback_error(lua_State *L);
 
 /* Pushes the failure noted for `frame`, whose protected call ended with the error on top of the
- * stack; or nil, for a cancellation that had none. Reports those that cleanup replaced. */
+ * stack; or nil, for a cancellation or a memory error, which have none. Reports those that cleanup
+ * replaced. Does not allocate, so that the caller can still leave its scope. */
 void ml_failure_collect(lua_State *L, ml_loop *loop, const void *frame);
 
 /* Reports every failure noted for `frame`, which will not raise them. */

@@ -59,6 +59,11 @@ bool ml_future_settle(lua_State *L, ml_loop *loop, ml_future *future, int index,
     if (count > 0) lua_pop(L, 1);
     return false;
   }
+  if (ML_RARELY(state == ML_FAILED)) { /* the last that may raise, and it runs no finalizer */
+    lua_pushvalue(L, index);
+    lua_setfield(L, -2, "owner");
+    ml_failure_watch(L, loop);
+  }
   bool has_callbacks = future->count > 0;
   future->state = (uint8_t)state;
   future->count = count;
@@ -69,13 +74,6 @@ bool ml_future_settle(lua_State *L, ml_loop *loop, ml_future *future, int index,
     if (count == 0) lua_pushnil(L);
   }
   if (count > 0 || has_callbacks) lua_setiuservalue(L, index, 1);
-  if (ML_RARELY(state == ML_FAILED)) {
-    lua_getiuservalue(L, index, 1);
-    lua_pushvalue(L, index);
-    lua_setfield(L, -2, "owner");
-    ml_failure_watch(L, loop);
-    lua_pop(L, 1);
-  }
   return true;
 }
 

@@ -171,6 +171,7 @@ static int conclude_block(lua_State *L, ml_loop *loop, ml_task *task, ml_group *
   ml_scope_leave(loop, task);
   if (lua_getiuservalue(L, GROUP_INDEX, FIRST_FAILURE) == LUA_TTABLE) ml_scope_rethrow(L, loop);
   lua_pop(L, 1);
+  if (group->starved) ml_raise_no_memory(L);
   if (!was_cut_short || !task->cancelled) return lua_gettop(L) - GROUP_INDEX;
   ml_push_cancellation(L, loop, task);
   ml_raise(L);
@@ -191,9 +192,12 @@ static const ml_wait_kind children_wait = {
     .what = "the tasks of its group", .resume = join_children, .outlasts = ml_always_outlasts};
 
 /* Pops the error that ended the block. Runs Lua code. */
-static void take_block_error(lua_State *L, ml_loop *loop, ml_group *group) {
+static void take_block_error(lua_State *L, ml_loop *loop, ml_group *group, int status) {
   ml_failure_collect(L, loop, &group->scope);
-  if (ml_scope_is_cancelled(&group->scope) && ml_is_scope_cancellation(L, loop, -2)) {
+  if (status == LUA_ERRMEM) { /* raising here would skip the join */
+    group->starved = group->decided = true;
+    ml_cancel_scope(loop, &group->scope);
+  } else if (ml_scope_is_cancelled(&group->scope) && ml_is_scope_cancellation(L, loop, -2)) {
     group->cut_short = true;
   } else {
     if (lua_isnil(L, -1)) ml_failure_new(L, -2, NULL);
@@ -215,7 +219,7 @@ static int continue_block(lua_State *L, int status, lua_KContext id) {
     if (failed) ml_raise(L);
     ml_misuse(L, "the task group's coroutine was resumed from outside its task");
   }
-  if (failed) take_block_error(L, loop, ML_CONTAINER(scope, ml_group, scope));
+  if (failed) take_block_error(L, loop, ML_CONTAINER(scope, ml_group, scope), status);
   ml_task *task = loop->current;
   return ml_wait_if_needed(L, loop, task, join_children(L, loop, task));
 }

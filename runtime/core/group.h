@@ -30,6 +30,7 @@ struct ml_group {
   size_t depth;   /* how many supervisors are above it */
   bool decided;   /* it has its outcome, so further failures go to the exception handler */
   bool cut_short; /* an outer cancellation ended one of its tasks */
+  bool starved;   /* its outcome is a memory error, for which no failure could be made */
   bool ended;
 };
 

@@ -140,6 +140,7 @@ void ml_close_by_force(lua_State *L, ml_loop *loop, ml_task *task, const char *w
   if (task->future.state != ML_PENDING) return;
   bool is_in_own_wait = !task->yielded_plainly;
   ml_wait_abandon(loop, task);
+  task->yielded_plainly = !is_in_own_wait; /* for another try, if memory runs out in this one */
   task->phase = ML_ENDING;
   int count = ml_push_threads(L, loop, task);
   if (count > 0) {
@@ -167,6 +168,16 @@ bool ml_wake_broken_tasks(ml_loop *loop) {
     found = true;
   }
   return found;
+}
+
+void ml_requeue_dropped_tasks(ml_loop *loop) {
+  ml_task *task;
+  for (int slot = 0; (task = ml_next_task(loop, &slot));) {
+    if (task == loop->root || task->phase == ML_WAITING || ml_is_linked(&task->entry.link))
+      continue;
+    task->phase = ML_ENDING;
+    ml_ready_add(&loop->ready, &task->entry);
+  }
 }
 
 /* ---- Steps. ---- */
@@ -250,8 +261,8 @@ void ml_after_stop(lua_State *L, ml_loop *loop, ml_task *task, ml_stop last) {
   lua_State *thread = task->thread;
   while (last.status == LUA_YIELD) {
     if (task->phase != ML_RUNNING) return;
-    int top = lua_gettop(L), answer = take_yield(L, loop, task, last.count);
     task->yielded_plainly = true;
+    int top = lua_gettop(L), answer = take_yield(L, loop, task, last.count);
     bool is_over = answer == SUSPENDED || close_if_broken(L, loop, task);
     if (!is_over) {
       task->yielded_plainly = false;
@@ -317,7 +328,7 @@ int ml_prepare_step(lua_State *L, ml_loop *loop, ml_task *task) {
     return lua_gettop(task->thread) - 1;
   }
   if (task->phase != ML_WOKEN && task->phase != ML_INTERRUPTED) {
-    ml_close_by_force(L, loop, task, ML_RUNAWAY);
+    ml_close_by_force(L, loop, task, task->phase == ML_DOOMED ? ML_RUNAWAY : "not enough memory");
     return ML_STEP_TAKEN;
   }
   if (close_if_broken(L, loop, task)) return ML_STEP_TAKEN;

@@ -61,6 +61,9 @@ void ml_push_forced_error(lua_State *L, ml_loop *loop, lua_State *thread, const 
 /* Queues the waiting tasks whose coroutines were closed from outside. Returns whether any were. */
 bool ml_wake_broken_tasks(ml_loop *loop);
 
+/* After a memory error in the middle of a step: queues that task to be closed by force. */
+void ml_requeue_dropped_tasks(ml_loop *loop);
+
 /* Like lua_resume, but the yield that suspended `thread` raises the error on top of `L`'s stack,
  * which is popped. */
 int ml_resume_raising(lua_State *L, ml_loop *loop, lua_State *thread, int *count);

@@ -172,6 +172,7 @@ static int protect_drive(lua_State *L, ml_loop *loop, drive *drive) {
     status = lua_pcall(L, 1, 0, 0);
   } while (status == LUA_OK);
   lua_remove(L, handler);
+  if (status != LUA_OK) ml_requeue_dropped_tasks(loop);
   ml_failure_forget(loop, loop);
   loop->turning = false;
   loop->current = current;
