@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "io/io.h"
+#include "io/signal.h"
 #include "io/status.h"
 #include "io/stream.h"
 
@@ -130,8 +131,9 @@ static void on_timer_closed(uv_handle_t *timer) { ml_handle_drop(timer->data); }
 
 static void on_close(ml_handle *handle) {
   child *self = (child *)handle;
+  if (self->has_started && handle->loop->closed && !advance(self)) end_blocking(self);
+  ml_restore_child_handler();
   if (!self->has_started) return;
-  if (handle->loop->closed && !advance(self)) end_blocking(self);
   handle->loop->outstanding -= self->is_ending;
   handle->loop->unsent -= self->is_ending;
   ml_line_wake_all(&self->waiters);
@@ -189,7 +191,7 @@ static int start(child *self, uv_process_options_t options, const mode *modes,
   options.stdio = stdio;
   options.stdio_count = STREAM_COUNT;
   if (status == 0) {
-    status = uv_spawn(self->handle.loop->libuv, &self->process, &options);
+    status = ml_spawn_keeping_handler(self->handle.loop, &self->process, &options);
     ml_handle_opened(&self->handle, &self->process); /* it needs closing even after a failure */
   }
   for (int fd = 0; fd < STREAM_COUNT; fd++) {

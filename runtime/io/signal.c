@@ -7,6 +7,7 @@
 #include "core/interrupt.h"
 #include "io/io.h"
 #include "io/line.h"
+#include "io/signal.h"
 #include "io/status.h"
 
 /* Past the backlog a signal is kept only if none like it is, so a flood cannot hide another. */
@@ -55,6 +56,36 @@ static struct sigaction action_of(int number) {
   return action;
 }
 
+/* These two follow a call of libuv's that may have started, or stopped, its watching. */
+
+static void keep_displaced(int number, struct sigaction before) {
+  /* With no change libuv was watching already. The default may be only what it has just left. */
+  if (action_of(number).sa_handler != before.sa_handler && before.sa_handler != SIG_DFL)
+    signals[number].displaced = before;
+}
+
+static void restore_displaced(int number) {
+  if (action_of(number).sa_handler != SIG_DFL) return;
+  sigaction(number, &signals[number].displaced, NULL);
+  signals[number].displaced = (struct sigaction){.sa_handler = SIG_DFL};
+}
+
+int ml_spawn_keeping_handler(ml_loop *loop, uv_process_t *process,
+                             const uv_process_options_t *options) {
+  pthread_mutex_lock(&lock);
+  struct sigaction before = action_of(SIGCHLD);
+  int status = uv_spawn(loop->libuv, process, options);
+  keep_displaced(SIGCHLD, before);
+  pthread_mutex_unlock(&lock);
+  return status;
+}
+
+void ml_restore_child_handler(void) {
+  pthread_mutex_lock(&lock);
+  restore_displaced(SIGCHLD);
+  pthread_mutex_unlock(&lock);
+}
+
 static void on_signal(uv_signal_t *uv, int number) {
   watch *self = uv->data;
   if (self->arrived_count >= BACKLOG && memchr(self->arrived, number, self->arrived_count)) return;
@@ -75,8 +106,7 @@ static int start_watcher(watch *self, int number) {
   ml_interrupt_set_watched(number, true);
   struct sigaction before = action_of(number);
   status = uv_signal_start(&watcher->uv, on_signal, number);
-  /* If nothing changed, libuv was watching it already. */
-  if (action_of(number).sa_handler != before.sa_handler) signals[number].displaced = before;
+  keep_displaced(number, before);
   ml_list_append(&signals[number].watchers, &watcher->link);
   end_change(number, &mask);
   return status;
@@ -91,10 +121,7 @@ static void stop_watcher(watch *self, int number) {
   ml_unlink(&watcher->link);
   ml_handle_hold(&self->handle);
   uv_close((uv_handle_t *)&watcher->uv, on_watcher_closed);
-  if (action_of(number).sa_handler == SIG_DFL) {
-    sigaction(number, &signals[number].displaced, NULL);
-    signals[number].displaced = (struct sigaction){.sa_handler = SIG_DFL};
-  }
+  restore_displaced(number);
   end_change(number, &mask);
 }
 
