@@ -47,9 +47,9 @@ static int open_protected(lua_State *L) {
   const ml_loop *loop = ml_loop_find(L);
   if (loop && options->size > 0 && !are_equal(options, &loop->host))
     luaL_error(L, "the state has a loop already, so it is too late for options");
+  if (lua_getglobal(L, "require") == LUA_TNIL) luaL_error(L, "open the standard libraries first");
   ml_ensure_loop(L, options);
   preload_modules(L);
-  if (lua_getglobal(L, "require") == LUA_TNIL) luaL_error(L, "open the standard libraries first");
   lua_pushliteral(L, "moonloop");
   lua_call(L, 1, 0);
   ml_doze(ml_loop_find(L));

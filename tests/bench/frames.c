@@ -1,0 +1,109 @@
+/* What a game's frame costs. Build it with `make build/bench/frames`, and run it on a quiet
+ * machine. */
+#include <lauxlib.h>
+#include <lualib.h>
+#include <stdlib.h>
+#include <uv.h>
+
+#include "include/moonloop.h"
+
+enum { SCRIPTS = 10000, FRAMES = 300, READY_TASKS = 100000, TICKS = 1000 };
+static const double STEP = 1.0 / 60, BUDGET = 0.002;
+
+static double milliseconds(void) { return (double)uv_hrtime() / 1e6; }
+
+static int compare(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double percentile(double *times, size_t count, size_t percent) {
+  qsort(times, count, sizeof *times, compare);
+  return times[count * percent / 100];
+}
+
+/* Returns a state whose stack has the results of `source`, which is given `count`. */
+static lua_State *open_with(const char *source, int count) {
+  lua_State *L = luaL_newstate();
+  luaL_openlibs(L);
+  if (!moonloop_open(L, NULL) || luaL_loadstring(L, source) != LUA_OK) abort();
+  lua_pushinteger(L, count);
+  lua_call(L, 1, LUA_MULTRET);
+  return L;
+}
+
+static void tick(lua_State *L, double budget) {
+  if (moonloop_tick(moonloop_get(L), budget) != 1) abort();
+}
+
+static double time_bare_frame(lua_State *L, lua_State **scripts) {
+  double start = milliseconds();
+  for (int i = 0, count; i < SCRIPTS; i++) {
+    lua_pushnumber(scripts[i], STEP);
+    if (lua_resume(scripts[i], L, 1, &count) != LUA_YIELD) abort();
+  }
+  return milliseconds() - start;
+}
+
+static double time_frame(lua_State *L) {
+  double start = milliseconds();
+  lua_getfield(L, 1, "advance");
+  lua_pushvalue(L, 1);
+  lua_pushnumber(L, STEP);
+  lua_call(L, 2, 0);
+  tick(L, -1);
+  return milliseconds() - start;
+}
+
+static void measure_frames(void) {
+  lua_State *bare = open_with(
+      "local scripts, yield = {}, coroutine.yield\n"
+      "local function script() local x = 0 while true do x = x + yield() end end\n"
+      "for i = 1, ... do scripts[i] = coroutine.create(script) end\n"
+      "return scripts",
+      SCRIPTS);
+  lua_State *L = open_with(
+      "local ml = require 'moonloop'\n"
+      "local clock = ml.Clock()\n"
+      "local function script() local x = 0 while true do x = x + clock:next_frame() end end\n"
+      "for _ = 1, ... do ml.create_task(script) end\n"
+      "return clock",
+      SCRIPTS);
+  static lua_State *scripts[SCRIPTS];
+  for (int i = 0; i < SCRIPTS; i++) {
+    lua_rawgeti(bare, 1, i + 1);
+    scripts[i] = lua_tothread(bare, -1);
+    lua_pop(bare, 1);
+  }
+  double bare_times[FRAMES], times[FRAMES];
+  for (int i = 0; i < FRAMES; i++) bare_times[i] = time_bare_frame(bare, scripts);
+  for (int i = 0; i < FRAMES; i++) times[i] = time_frame(L);
+  double bare_frame = percentile(bare_times, FRAMES, 50), frame = percentile(times, FRAMES, 50);
+  printf("%d scripts, median frame: %.3f ms; bare coroutines: %.3f ms; ratio: %.2f\n", SCRIPTS,
+         frame, bare_frame, frame / bare_frame);
+  lua_close(bare);
+  lua_close(L);
+}
+
+static void measure_budget(void) {
+  lua_State *L = open_with(
+      "local ml = require 'moonloop'\n"
+      "local function spin() while true do ml.sleep(0) end end\n"
+      "for _ = 1, ... do ml.create_task(spin) end\n"
+      "collectgarbage 'stop'",
+      READY_TASKS);
+  double times[TICKS];
+  for (int i = 0; i < TICKS; i++) {
+    double start = milliseconds();
+    tick(L, BUDGET);
+    times[i] = milliseconds() - start;
+  }
+  printf("%d ready tasks, %g ms budget, 99th percentile tick: %.3f ms\n", READY_TASKS,
+         BUDGET * 1000, percentile(times, TICKS, 99));
+  lua_close(L);
+}
+
+int main(void) {
+  measure_frames();
+  measure_budget();
+  return 0;
+}

@@ -1,0 +1,40 @@
+# The C hosts that tests/embed_test.lua runs, and the frame benchmark.
+
+TEST_PACKAGES += g++
+EMBED_HOSTS = $(addprefix $(BUILD)/embed/,api driving lifetime memory threads unload cxx)
+EMBED_FLAGS = -D_GNU_SOURCE -Wall -Wextra -Iruntime $(LUA_CFLAGS) $(UV_CFLAGS) $(CPPFLAGS) $(CFLAGS)
+EMBED_LIBS = -rdynamic $(LDFLAGS) $(LUA_LIBS) $(UV_LIBS) -lm -pthread
+EMBED_HEADERS = tests/embed/host.h runtime/include/moonloop.h
+
+.PHONY: test-races
+test test-module: $(if $(filter tests/embed%,$(TESTS)),$(EMBED_HOSTS))
+
+$(BUILD)/embed/%.o: tests/embed/%.c $(EMBED_HEADERS) | $(AFTER_SETUP)
+	@mkdir -p $(@D)
+	$(CC) -std=c11 $(EMBED_FLAGS) -c $< -o $@
+
+$(filter-out %/unload %/cxx,$(EMBED_HOSTS)): %: %.o $(BUILD)/embed/host.o $(BUILD)/embed/cases.o \
+  $(BUILD)/libmoonloop.a
+	$(CC) $(CFLAGS) $^ $(EMBED_LIBS) -o $@
+
+$(BUILD)/embed/threads: $(BUILD)/embed/races.o
+
+# It has no moonloop of its own, and loads the module.
+$(BUILD)/embed/unload: $(BUILD)/embed/unload.o $(BUILD)/embed/cases.o | module
+	$(CC) $(CFLAGS) $^ $(EMBED_LIBS) -o $@
+
+$(BUILD)/embed/cxx: tests/embed/cxx.cpp $(BUILD)/embed/cases.o $(BUILD)/libmoonloop.a
+	$(CXX) -std=c++11 -pedantic $(EMBED_FLAGS) $^ $(EMBED_LIBS) -o $@
+
+$(BUILD)/bench/frames: tests/bench/frames.c $(BUILD)/libmoonloop.a
+	@mkdir -p $(@D)
+	$(CC) -std=c11 $(EMBED_FLAGS) $^ $(EMBED_LIBS) -o $@
+
+# The threaded hosts under ThreadSanitizer, whose fixed memory layout can clash with a random one.
+test-races: | $(AFTER_SETUP)
+	@$(MAKE) --no-print-directory '$(BUILD)/races/embed/threads' BUILD='$(BUILD)/races' \
+	  CFLAGS='-O1 -g -fsanitize=thread'
+	@host='$(BUILD)/races/embed/threads'; \
+	if setarch -R true 2>/dev/null; then host="setarch -R $$host"; fi; \
+	cases=$$($$host) && for case in $$cases; do \
+	  TSAN_OPTIONS=halt_on_error=1 $$host $$case && echo "ok   $$case" || exit; done

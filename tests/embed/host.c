@@ -1,0 +1,123 @@
+#include "host.h"
+
+#include <math.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <uv.h>
+
+static void *allocate(void *data, void *block, size_t old_size, size_t size) {
+  host *host = data;
+  if (!block) old_size = 0;
+  if (size > old_size && ++host->requests >= host->first_refused && host->refusals > 0) {
+    host->refusals--;
+    return NULL;
+  }
+  host->bytes += size - old_size;
+  if (size > 0) return realloc(block, size);
+  free(block);
+  return NULL;
+}
+
+static void note_report(void *data, const char *text, size_t length) {
+  host *host = data;
+  host->reports++;
+  (void)snprintf(host->report, sizeof host->report, "%.*s", (int)length, text);
+}
+
+static host *host_of(lua_State *L) {
+  void *host;
+  lua_getallocf(L, &host);
+  return host;
+}
+
+int push_answer(lua_State *L, void *data) {
+  (void)data;
+  lua_pushinteger(L, 42);
+  return 1;
+}
+
+void count_disposal(void *data) { ((host *)data)->disposals++; }
+
+static void count_cancellation(void *data) { ((host *)data)->cancellations++; }
+
+static int new_completer(lua_State *L) {
+  host *host = host_of(L);
+  host->completer = moonloop_new_completer(L, count_cancellation, host);
+  host->completers++;
+  return 1;
+}
+
+static int complete(lua_State *L) {
+  host *host = host_of(L);
+  moonloop_complete(host->completer, push_answer, count_disposal, host);
+  host->completer = NULL;
+  return 0;
+}
+
+void host_new_state(host *host) {
+  host->options.size = sizeof host->options;
+  host->options.data = host;
+  host->options.log = note_report;
+  host->L = lua_newstate(allocate, host);
+  luaL_openlibs(host->L);
+}
+
+void host_open(host *host) {
+  host_new_state(host);
+  host->loop = moonloop_open(host->L, &host->options);
+  CHECK(host->loop);
+  lua_register(host->L, "new_completer", new_completer);
+  lua_register(host->L, "complete", complete);
+  run_lua(host->L, "ml = require 'moonloop'; loop = ml.get_loop()");
+}
+
+void host_close(host *host) {
+  lua_close(host->L);
+  CHECK(host->bytes == 0);
+  if (host->completer) moonloop_complete(host->completer, push_answer, count_disposal, host);
+  CHECK(host->disposals == host->completers);
+}
+
+void close_libuv(uv_loop_t *libuv) {
+  CHECK(uv_run(libuv, UV_RUN_DEFAULT) == 0);
+  CHECK(uv_loop_close(libuv) == 0);
+}
+
+bool host_sleep(host *host, double most) {
+  struct pollfd watched = {.fd = moonloop_fd(host->loop), .events = POLLIN};
+  double seconds = moonloop_timeout(host->loop);
+  bool is_due = seconds >= 0 && seconds < most;
+  return poll(&watched, 1, (int)ceil((is_due ? seconds : most) * 1000)) != 0 || is_due;
+}
+
+void host_turn(host *host) {
+  uv_loop_t *libuv = host->options.uv;
+  if (!libuv) {
+    CHECK(host_sleep(host, PATIENCE) && moonloop_tick(host->loop, -1) == 1);
+    return;
+  }
+  /* Not UV_RUN_ONCE, which sleeps after the turn. */
+  poll(&(struct pollfd){.fd = uv_backend_fd(libuv), .events = POLLIN}, 1,
+       uv_backend_timeout(libuv));
+  CHECK(uv_run(libuv, UV_RUN_NOWAIT) != 0);
+}
+
+void host_start_pending(host *host) {
+  push_scenario(host->L, "pending.lua", "start");
+  while (!holds(host->L, "all_pending")) host_turn(host);
+}
+
+int host_finish(host *host) {
+  for (int ticks = 1;; ticks++) {
+    int status = moonloop_tick(host->loop, -1);
+    if (status < 0) fail(__FILE__, __LINE__, host->report);
+    if (status == 0) return ticks;
+    CHECK(host_sleep(host, PATIENCE));
+  }
+}
+
+void push_scenario(lua_State *L, const char *file, const char *name) {
+  char source[128];
+  (void)snprintf(source, sizeof source, "return dofile('tests/embed/%s').%s()", file, name);
+  run_lua(L, source);
+}

@@ -1,0 +1,51 @@
+/* lua_close with every kind of operation pending. */
+#include <errno.h>
+#include <sys/wait.h>
+#include <uv.h>
+
+#include "host.h"
+
+/* Some cycles end early, or in the middle of a shutdown, to catch operations in other phases. */
+static void cycle(const char *file, int number, bool borrows) {
+  uv_loop_t libuv;
+  if (borrows) CHECK(uv_loop_init(&libuv) == 0);
+  host host = {.options.uv = borrows ? &libuv : NULL};
+  host_open(&host);
+  push_scenario(host.L, file, "start");
+  int turns = number % 10 == 1 ? number / 10 % 20 : -1;
+  while (turns-- != 0 && !holds(host.L, "all_pending")) host_turn(&host);
+  if (host.reports > 0) fail(__FILE__, __LINE__, host.report);
+  if (number % 10 == 2) {
+    moonloop_shutdown(host.loop);
+    host_turn(&host);
+  }
+  host_close(&host);
+  if (borrows) close_libuv(&libuv);
+}
+
+static void check_cycles(const char *file, int count, bool borrows) {
+  cycle(file, 0, borrows); /* libuv keeps its pool and its signal pipe for good */
+  int descriptors = count_descriptors(), threads = count_threads();
+  for (int number = 0; number < count; number++) cycle(file, number, borrows);
+  CHECK(count_descriptors() == descriptors);
+  /* A thread that has been joined can stay listed for a moment. */
+  for (int waits = 0; count_threads() > threads; waits++) {
+    CHECK(waits < PATIENCE * 100);
+    uv_sleep(10);
+  }
+  CHECK(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD);
+}
+
+static void a_thousand_states_leak_nothing(void) { check_cycles("pending.lua", 1000, false); }
+
+static void states_on_a_borrowed_loop_leak_nothing(void) { check_cycles("pending.lua", 200, true); }
+
+static void tls_and_http_leak_nothing(void) {
+  check_cycles("optional.lua", 100, false);
+  check_cycles("optional.lua", 100, true);
+}
+
+const test_case CASES[] = {CASE(a_thousand_states_leak_nothing),
+                           CASE(states_on_a_borrowed_loop_leak_nothing),
+                           CASE(tls_and_http_leak_nothing),
+                           {NULL, NULL}};

@@ -1,0 +1,34 @@
+-- Makes a test of each case of the named hosts, and runs them.
+local certificates = require "certificates"
+local lu = require "luaunit"
+local support = require "support"
+
+local build = support.command:match("^(.*)/")
+local ENVIRONMENT = ("LUA_CPATH=%s CERT_FILE=%s KEY_FILE=%s"):format(
+  support.quote(build .. "/lib/?.so"),
+  support.quote(certificates.good.cert_file),
+  support.quote(certificates.good.key_file)
+)
+
+return function(...)
+  for _, name in ipairs { ... } do
+    local host, suite = support.quote(build .. "/embed/" .. name), {}
+    local listing = support.shell(host)
+    assert(listing.code == 0 and listing.stdout ~= "", listing.stderr)
+    for case in listing.stdout:gmatch("%S+") do
+      suite["test_" .. case] = function()
+        local folder <close> = support.folder()
+        local command = ("TMPDIR=%s %s timeout 280 %s %s"):format(
+          support.quote(folder.path),
+          ENVIRONMENT,
+          host,
+          case
+        )
+        local result = support.shell(command)
+        lu.assertEquals(result, { stdout = "", stderr = "", code = 0 })
+      end
+    end
+    _G["Test_" .. name] = suite
+  end
+  support.main()
+end
