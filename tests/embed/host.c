@@ -90,21 +90,18 @@ bool host_sleep(host *host, double most) {
   return poll(&watched, 1, (int)ceil((is_due ? seconds : most) * 1000)) != 0 || is_due;
 }
 
-void host_turn(host *host) {
+bool host_turn(host *host) {
   uv_loop_t *libuv = host->options.uv;
-  if (!libuv) {
-    CHECK(host_sleep(host, PATIENCE) && moonloop_tick(host->loop, -1) == 1);
-    return;
-  }
+  if (!libuv) return host_sleep(host, PATIENCE) && moonloop_tick(host->loop, -1) == 1;
   /* Not UV_RUN_ONCE, which sleeps after the turn. */
   poll(&(struct pollfd){.fd = uv_backend_fd(libuv), .events = POLLIN}, 1,
        uv_backend_timeout(libuv));
-  CHECK(uv_run(libuv, UV_RUN_NOWAIT) != 0);
+  return uv_run(libuv, UV_RUN_NOWAIT) != 0;
 }
 
 void host_start_pending(host *host) {
   push_scenario(host->L, "pending.lua", "start");
-  while (!holds(host->L, "all_pending")) host_turn(host);
+  while (!holds(host->L, "all_pending")) CHECK(host_turn(host));
 }
 
 int host_finish(host *host) {

@@ -64,8 +64,8 @@ void close_libuv(struct uv_loop_s *libuv);
 /* Sleeps on the loop's descriptor until a tick is due. Returns false after `most` seconds. */
 bool host_sleep(host *host, double most);
 
-/* Sleeps, and turns the private or borrowed loop once. Work must be left. */
-void host_turn(host *host);
+/* Sleeps, and turns the private or borrowed loop once. Returns whether work is left. */
+bool host_turn(host *host);
 
 /* Turns the loop until every kind of operation is pending. */
 void host_start_pending(host *host);

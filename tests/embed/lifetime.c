@@ -13,7 +13,7 @@ static void cycle(const char *file, int number, bool borrows) {
   host_open(&host);
   push_scenario(host.L, file, "start");
   int turns = number % 10 == 1 ? number / 10 % 20 : -1;
-  while (turns-- != 0 && !holds(host.L, "all_pending")) host_turn(&host);
+  while (turns-- != 0 && !holds(host.L, "all_pending")) CHECK(host_turn(&host));
   if (host.reports > 0) fail(__FILE__, __LINE__, host.report);
   if (number % 10 == 2) {
     moonloop_shutdown(host.loop);

@@ -77,6 +77,25 @@ static bool try_opening(const char *feature, long nth, long refusals, bool recov
   return was_refused;
 }
 
+static bool try_running(const char *feature, long nth, long refusals, bool recovers) {
+  host host = {.options.flags = MOONLOOP_SIGNALS};
+  host_open(&host);
+  run_lua(host.L, "return ml.run");
+  push_scenario(host.L, scenarios, feature);
+  starve(&host, nth, refusals);
+  int status = lua_pcall(host.L, 1, 0, 0);
+  bool was_refused = host.refusals < refusals;
+  CHECK(was_refused || status == LUA_OK);
+  if (recovers) {
+    host.refusals = 0;
+    run_lua(host.L, "pcall(loop.shutdown, loop)"); /* raises what the failed run left unseen */
+    CHECK(holds(host.L, "not is_broken and #ml.all_tasks() == 0 and ml.run(ml.sleep, 0, true)"));
+  }
+  host_close(&host);
+  CHECK(signal(SIGTERM, SIG_DFL) == SIG_DFL);
+  return was_refused;
+}
+
 static void sweep(bool (*attempt)(const char *, long, long, bool), const char *feature) {
   CHECK(signal(SIGABRT, name_trial) != SIG_ERR && signal(SIGALRM, name_trial) != SIG_ERR);
   CHECK(!attempt(feature, INT_MAX, 1, true));
@@ -96,6 +115,8 @@ static void sweep(bool (*attempt)(const char *, long, long, bool), const char *f
 
 static void opening(void) { sweep(try_opening, NULL); }
 
+static void blocking_runs(void) { sweep(try_running, "groups"); }
+
 static void sweep_optional(const char *feature) {
   scenarios = "optional.lua";
   sweep(try_feature, feature);
@@ -105,15 +126,17 @@ static void tls(void) { sweep_optional("tls"); }
 
 static void http(void) { sweep_optional("http"); }
 
-#define FEATURES(X)                                                                           \
-  X(tasks)                                                                                    \
-  X(failures)                                                                                 \
-  X(scopes) X(groups) X(combinators) X(locks) X(clocks) X(coroutines) X(sockets) X(datagrams) \
-      X(files) X(watches) X(processes) X(signals) X(workers)
+#define FEATURES(X)                                                                          \
+  X(tasks)                                                                                   \
+  X(failures)                                                                                \
+  X(scopes)                                                                                  \
+  X(groups) X(combinators) X(locks) X(clocks) X(coroutines) X(sockets) X(datagrams) X(files) \
+      X(watches) X(processes) X(signals) X(workers)
 #define DEFINE(feature) \
   static void feature(void) { sweep(try_feature, #feature); }
 #define LIST(feature) CASE(feature),
 
 FEATURES(DEFINE)
 
-const test_case CASES[] = {CASE(opening), CASE(tls), CASE(http), FEATURES(LIST){NULL, NULL}};
+const test_case CASES[] = {CASE(opening), CASE(blocking_runs), CASE(tls), CASE(http),
+                           FEATURES(LIST){NULL, NULL}};
