@@ -88,7 +88,7 @@ function TestWait.test_bad_arguments_are_refused()
   scenario.assert_misuse("Future at index 1 expected, got function", ml.wait, { print })
   scenario.assert_misuse("got 'ANY'", ml.wait, list, { return_when = "ANY" })
   scenario.assert_misuse("number of seconds expected", ml.wait, list, { timeout = 0 / 0 })
-  scenario.assert_misuse("unknown option 'when'", ml.wait, list, { when = 1 })
+  scenario.assert_misuse("has no option 'when'", ml.wait, list, { when = 1 })
 end
 
 TestAsCompleted = scenario.suite()

@@ -209,7 +209,7 @@ function TestMap.test_bad_arguments_are_refused()
   scenario.assert_misuse("key 'a'", ml.map, { a = 1 }, error)
   scenario.assert_misuse("function expected, got nil", ml.map, { 1 })
   scenario.assert_misuse("table of options expected, got 4", ml.map, { 1 }, error, 4)
-  scenario.assert_misuse("unknown option 'limt'", ml.map, { 1 }, error, { limt = 4 })
+  scenario.assert_misuse("has no option 'limt'", ml.map, { 1 }, error, { limt = 4 })
   for _, limit in ipairs { 0, -1, 1.5, 0 / 0, "2", false } do
     scenario.assert_misuse("whole number of at least 1", ml.map, { 1 }, error, { limit = limit })
   end

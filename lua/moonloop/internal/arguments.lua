@@ -1,4 +1,4 @@
--- Checks of the arguments that are more than one value: objects, lists and options.
+-- Checks of the arguments that are more than one value: objects, counts and lists.
 local errors = require "moonloop.internal.errors"
 
 local arguments = {}
@@ -67,19 +67,6 @@ function arguments.list(name, list, accepts, expected)
     end
   end
   return copy
-end
-
----@param name string
----@param options any
----@param known table<string, true>
----@return table
-function arguments.options(name, options, known)
-  if options == nil then return {} end
-  errors.expect(type(options) == "table", name, "table of options", options)
-  for key in pairs(options) do
-    if not known[key] then errors.misuse("bad argument to %s (unknown option '%s')", name, key) end
-  end
-  return options
 end
 
 return arguments

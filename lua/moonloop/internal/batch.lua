@@ -2,6 +2,7 @@
 local arguments = require "moonloop.internal.arguments"
 local core = require "moonloop.core"
 local errors = require "moonloop.internal.errors"
+local options = require "moonloop.internal.options"
 
 local batch = {}
 
@@ -91,21 +92,20 @@ function batch.gather(list)
   return collect(jobs, #jobs, perform)
 end
 
-local MAP_OPTIONS = { limit = true }
+local MAP_OPTIONS = { limit = options.LIMIT }
 
 ---Calls `fn(item)` for each item, each in a task of its own, at most `limit` at a time.
 ---@async
 ---@generic T
 ---@param list T[]
 ---@param fn async fun(item: T): any, any
----@param options? { limit: integer? }
+---@param given? { limit: integer? }
 ---@return any[] results The first result of each, in order, with false for nil.
 ---@return table<integer, any>? messages By index, if any returned `nil, message`.
-function batch.map(list, fn, options)
+function batch.map(list, fn, given)
   local items = arguments.list("map", list)
   errors.expect_function("map", fn)
-  local limit = arguments.options("map", options, MAP_OPTIONS).limit
-  limit = limit == nil and #items or arguments.count("map's limit", limit, 1)
+  local limit = options.check("map", given, MAP_OPTIONS).limit or #items
   return collect(items, limit, function(item)
     core.checkpoint() -- the map may have failed since this task was made
     return fn(item)

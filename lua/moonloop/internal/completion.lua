@@ -2,6 +2,7 @@
 local arguments = require "moonloop.internal.arguments"
 local core = require "moonloop.core"
 local errors = require "moonloop.internal.errors"
+local options = require "moonloop.internal.options"
 
 local completion = {}
 
@@ -91,7 +92,7 @@ local ENDS_WAIT = {
   FIRST_EXCEPTION = core.failure,
 }
 
-local WAIT_OPTIONS = { return_when = true, timeout = true }
+local WAIT_OPTIONS = { return_when = options.of_type("string"), timeout = options.SECONDS }
 
 ---@class moonloop.WaitOptions
 ---@field return_when? "ALL_COMPLETED"|"FIRST_COMPLETED"|"FIRST_EXCEPTION" In either case.
@@ -100,20 +101,19 @@ local WAIT_OPTIONS = { return_when = true, timeout = true }
 ---Waits for futures without cancelling them or raising their errors.
 ---@async
 ---@param list moonloop.Future[]
----@param options? moonloop.WaitOptions
+---@param given? moonloop.WaitOptions
 ---@return moonloop.Future[] done
 ---@return moonloop.Future[] pending
-function completion.wait(list, options)
+function completion.wait(list, given)
   list = arguments.list("wait", list, core.is_future, "Future")
   if #list == 0 then errors.misuse("bad argument to wait (the list is empty)") end
-  options = arguments.options("wait", options, WAIT_OPTIONS)
-  local when, timeout = options.return_when, options.timeout
-  local ends_wait = ENDS_WAIT[when == nil and "ALL_COMPLETED" or tostring(when):upper()]
+  local checked = options.check("wait", given, WAIT_OPTIONS)
+  local when, timeout = checked.return_when or "ALL_COMPLETED", checked.timeout
+  local ends_wait = ENDS_WAIT[when:upper()]
   if not ends_wait then
     local choices = "ALL_COMPLETED, FIRST_COMPLETED or FIRST_EXCEPTION"
     errors.misuse("bad argument to wait's return_when (%s expected, got '%s')", choices, when)
   end
-  if timeout ~= nil then errors.expect_seconds("wait's timeout", timeout) end
 
   local watch <close> = start_watch(list)
   core.try_timeout(timeout or math.huge, function()

@@ -30,6 +30,23 @@ function options.whole_number(least, most)
   }
 end
 
+---How many may run at once.
+---@type moonloop.OptionRule
+options.LIMIT = {
+  expected = "whole number of at least 1",
+  accepts = function(value)
+    return type(value) == "number" and value >= 1 and (value % 1 == 0 or value == math.huge)
+  end,
+}
+
+---@type moonloop.OptionRule
+options.SECONDS = {
+  expected = "number of seconds",
+  accepts = function(value)
+    return type(value) == "number" and value == value
+  end,
+}
+
 ---Raises at the caller's line, or returns a copy.
 ---@param name string The function that was given them.
 ---@param given table?
@@ -41,7 +58,9 @@ function options.check(name, given, rules)
   for key, value in pairs(given or copy) do
     local rule = rules[key]
     if not rule then errors.misuse("%s has no option '%s'", name, tostring(key)) end
-    errors.expect(rule.accepts(value), ("%s's option '%s'"):format(name, key), rule.expected, value)
+    if not rule.accepts(value) then
+      errors.expect(false, ("%s's option '%s'"):format(name, key), rule.expected, value)
+    end
     copy[key] = value
   end
   return copy
