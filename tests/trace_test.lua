@@ -9,7 +9,8 @@ local SUMMARY = [[
 import json, sys
 names, slices, starts, arrows, inside, time = {}, {}, {}, [], None, 0
 for e in json.loads(sys.stdin.buffer.read().decode("utf-8")):
-    phase, track = e["ph"], e.get("tid")
+    phase, track = e["ph"], e["tid"]
+    assert e["cat"] and e["name"], e
     if phase == "M":
         if e["name"] == "thread_name": names[track] = ascii(e["args"]["name"])[1:-1]
         continue

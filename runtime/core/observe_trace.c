@@ -27,12 +27,14 @@ typedef struct ml_trace {
   char buffer[BUFFER_SIZE];
 } ml_trace;
 
-#define EVENT(phase) ",\n{\"ph\":\"" phase "\",\"pid\":1,\"tid\":%llu,\"ts\":%llu.%03u"
+/* DevTools refuses an event with no category or name, and pairs a slice's ends by both. */
+#define EVENT(phase, name)                                     \
+  ",\n{\"ph\":\"" phase "\",\"cat\":\"loop\",\"name\":\"" name \
+  "\",\"pid\":1,\"tid\":%llu,\"ts\":%llu.%03u"
 /* Not "%f", whose decimal point depends on the locale. */
 #define TIME(trace, time) \
   nanoseconds(trace, time) / 1000, (unsigned)(nanoseconds(trace, time) % 1000)
 #define PUT(trace, ...) ((trace)->buffered += (size_t)fprintf((trace)->file, __VA_ARGS__))
-#define ARROW "\"cat\":\"wake\",\"name\":\"wake\",\"id\":%llu}"
 
 static unsigned long long nanoseconds(const ml_trace *trace, double time) {
   return (unsigned long long)((time - trace->origin) * 1e9);
@@ -52,11 +54,12 @@ static void write_all(ml_trace *trace, const char *bytes, size_t size, off_t off
 
 /* What overwrites a tail is never shorter: it ends the same slice, later. */
 static void write_tail(ml_trace *trace) {
-  char tail[128];
+  char tail[256];
   int length = 0;
   double now = ml_real_time();
   if (trace->open_track)
-    length = snprintf(tail, sizeof tail, EVENT("E") "}", trace->open_track, TIME(trace, now));
+    length =
+        snprintf(tail, sizeof tail, EVENT("E", "step") "}", trace->open_track, TIME(trace, now));
   length += snprintf(tail + length, sizeof tail - (size_t)length, "\n]\n");
   write_all(trace, tail, (size_t)length, trace->offset);
 }
@@ -111,27 +114,27 @@ static void put_string(ml_trace *trace, const char *string, size_t size) {
 }
 
 static void name_track(ml_trace *trace, unsigned long long track, const char *name, size_t size) {
-  PUT(trace, EVENT("M") ",\"name\":\"thread_sort_index\",\"args\":{\"sort_index\":%llu}}", track,
-      0ULL, 0U, track);
-  PUT(trace, EVENT("M") ",\"name\":\"thread_name\",\"args\":{\"name\":", track, 0ULL, 0U);
+  PUT(trace, EVENT("M", "thread_sort_index") ",\"args\":{\"sort_index\":%llu}}", track, 0ULL, 0U,
+      track);
+  PUT(trace, EVENT("M", "thread_name") ",\"args\":{\"name\":", track, 0ULL, 0U);
   put_string(trace, name, size);
   PUT(trace, "}}");
 }
 
-/* Writes the span's name, gives it to the task's track if it is new, and returns its length. */
-static size_t update_name(ml_observer *observer, char name[ML_NAME_SIZE]) {
-  size_t size = ml_write_span_name(observer, name);
+/* Names the track of the span's task, if that name is new. */
+static void update_name(ml_observer *observer) {
   const ml_task *task = observer->span.task;
-  if (!task) return size;
+  if (!task) return;
+  char name[ML_NAME_SIZE];
+  size_t size = ml_write_span_name(observer, name);
   uint32_t hash = 0;
   for (size_t i = 0; i < size; i++) hash = (hash ^ (unsigned char)name[i]) * 16777619U + 1;
   hash += hash == 0;
   /* The slot of a task that has ended may be another's already. */
   ml_note *note = task->future.state == ML_PENDING ? ml_note_of(observer, task) : NULL;
-  if (note && note->name_hash == hash) return size;
+  if (note && note->name_hash == hash) return;
   if (note) note->name_hash = hash;
   name_track(observer->trace, observer->trace->open_track, name, size);
-  return size;
 }
 
 void ml_trace_begin(ml_observer *observer) {
@@ -141,14 +144,11 @@ void ml_trace_begin(ml_observer *observer) {
   unsigned long long track =
       task ? FIRST_TASK_TRACK + (unsigned long long)task->id : CALLBACK_TRACK;
   trace->open_track = track;
-  char name[ML_NAME_SIZE];
-  size_t size = update_name(observer, name);
-  PUT(trace, EVENT("B") ",\"name\":", track, TIME(trace, start));
-  put_string(trace, name, size);
-  PUT(trace, "}");
+  update_name(observer);
+  PUT(trace, EVENT("B", "step") "}", track, TIME(trace, start));
   ml_note *note = task ? ml_note_of(observer, task) : NULL;
   if (!note || !note->arrow) return;
-  PUT(trace, EVENT("f") ",\"bp\":\"e\"," ARROW, track, TIME(trace, start),
+  PUT(trace, EVENT("f", "wake") ",\"bp\":\"e\",\"id\":%llu}", track, TIME(trace, start),
       (unsigned long long)note->arrow);
   note->arrow = 0;
 }
@@ -157,9 +157,9 @@ void ml_trace_end(ml_observer *observer, double now) {
   ml_trace *trace = observer->trace;
   if (!trace->open_track) return;
   const ml_task *task = observer->span.task;
-  char name[ML_NAME_SIZE], place[ML_PLACE_SIZE];
-  update_name(observer, name);
-  PUT(trace, EVENT("E"), trace->open_track, TIME(trace, now));
+  char place[ML_PLACE_SIZE];
+  update_name(observer);
+  PUT(trace, EVENT("E", "step"), trace->open_track, TIME(trace, now));
   trace->open_track = 0;
   if (task && (task->phase == ML_WAITING || task->phase == ML_WOKEN)) {
     ml_write_place(observer->loop, task->thread, place);
@@ -179,7 +179,8 @@ void ml_trace_wake(ml_observer *observer, const ml_task *task) {
   if (!note || note->arrow) return;
   double now = ml_real_time();
   note->arrow = ++trace->arrows;
-  PUT(trace, EVENT("s") "," ARROW, trace->open_track, TIME(trace, now), trace->arrows);
+  PUT(trace, EVENT("s", "wake") ",\"id\":%llu}", trace->open_track, TIME(trace, now),
+      trace->arrows);
   flush_if_full(observer);
 }
 
@@ -239,7 +240,8 @@ int ml_start_trace(lua_State *L) {
   trace->file = fopencookie(trace, "w", (cookie_io_functions_t){.write = write_events});
   if (trace->file && setvbuf(trace->file, trace->buffer, _IOFBF, BUFFER_SIZE) == 0) {
     PUT(trace,
-        "[{\"ph\":\"M\",\"pid\":1,\"name\":\"process_name\",\"args\":{\"name\":\"moonloop\"}}");
+        "[{\"ph\":\"M\",\"cat\":\"loop\",\"pid\":1,\"tid\":1,\"ts\":0,"
+        "\"name\":\"process_name\",\"args\":{\"name\":\"moonloop\"}}");
     name_track(trace, CALLBACK_TRACK, "callbacks", strlen("callbacks"));
     ml_trace_flush(observer);
   } else {
