@@ -2,7 +2,7 @@
 local core = require "moonloop.core"
 
 ---@class moonloop.lowlevel
----@field WaitQueue fun(what?: string): moonloop.WaitQueue `what` is shown in deadlock reports.
+---@field WaitQueue fun(what?: string, owner?: any): moonloop.WaitQueue Both are for reports.
 ---@field checkpoint async fun() Raises as a wait would on entry, and otherwise does nothing.
 ---@field can_wait fun(): boolean Whether this place can wait, cancelled or not.
 local lowlevel = {

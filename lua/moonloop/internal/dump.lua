@@ -86,7 +86,7 @@ local function wait_describer()
   local function look_into(object)
     local label, holders = dump.label(object), locks.holders(object)
     if not label then count = count + 1 end
-    local words = (" (%s)%s"):format(label or "#" .. count, report.held_by(holders))
+    local words = (" (%s)%s"):format(label or ("#" .. count), report.held_by(holders))
     known[object] = { words = words, holders = holders[1] and holders }
     return known[object]
   end
@@ -133,7 +133,7 @@ local DEEPEST_INDENT = 20
 ---@param info moonloop.TaskInfo
 ---@return string
 local function headline(info)
-  local parts = { info.name .. " " .. (STATES[info.state] or "waits for " .. info.waits_for) }
+  local parts = { info.name .. " " .. (STATES[info.state] or ("waits for " .. info.waits_for)) }
   if info.cancelled then parts[#parts + 1] = "cancelled" end
   if info.timeout then parts[#parts + 1] = "times out in " .. duration(info.timeout) end
   if info.supervised then parts[#parts + 1] = "supervised" end
