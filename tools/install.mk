@@ -14,11 +14,16 @@ install_tree = (cd '$(1)' && find moonloop -name '$(2)') | while read -r file; d
   install -D -m 644 '$(1)'/"$$file" '$(DESTDIR)$(3)'/"$$file" || exit; done
 
 # With the annotations, and whichever optional modules have been built.
-install-module: module
-	$(call install_tree,$(BUILD)/lib,*.so,$(INSTALL_LIB))
-	$(call install_tree,lua,*.lua,$(INSTALL_LUA))
+define install_modules
+$(call install_tree,$(BUILD)/lib,*.so,$(INSTALL_LIB))
+$(call install_tree,lua,*.lua,$(INSTALL_LUA))
+endef
 
-install: all install-module
+install-module: module
+	$(install_modules)
+
+install: all
+	$(install_modules)
 	install -D $(BUILD)/moonloop '$(DESTDIR)$(PREFIX)/bin/moonloop'
 	install -D -m 644 runtime/include/moonloop.h '$(DESTDIR)$(PREFIX)/include/moonloop.h'
 	install -D -m 644 docs/moonloop.1 '$(DESTDIR)$(PREFIX)/share/man/man1/moonloop.1'

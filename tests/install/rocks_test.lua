@@ -7,16 +7,16 @@ local support = require "support"
 local LUAROCKS = 'mkdir -p server; rocks() { luarocks --lua-version=5.4 --tree "$SITE/tree" '
   .. '--only-server="$SITE/server" "$@"; }; FAST=CFLAGS=-O0\n'
 
-local ROCKSPECS = "rockspec/*.rockspec"
-
--- Leaves in $SITE copies of the rockspecs, whose source is a git repository there.
-local PUBLISH = ([[
-cd moonloop; git init -q; git add .; git -c user.name=test -c user.email=test@invalid commit -qm source
-for rockspec in %s; do
+-- Leaves in $SITE copies of the rockspecs, whose source is a git repository there. The core's name
+-- sorts first, so it is installed first.
+local PUBLISH = [[
+cd moonloop; git init -q; git add .
+git -c user.name=test -c user.email=test@invalid commit -qm source
+for rockspec in rockspec/*.rockspec rockspec/optional/*.rockspec; do
   sed "s|git+file://\.|git+file://$SITE/moonloop|" $rockspec >../${rockspec##*/}
 done
 cd ..
-]]):format(ROCKSPECS)
+]]
 
 local function expect_a_working_tree(site)
   site:run("diff -r moonloop/lua/moonloop tree/share/lua/5.4/moonloop")
@@ -29,6 +29,9 @@ function TestRocks.test_luarocks_make_installs_and_leaves_the_source_as_it_was()
   local site <close> = new_site()
   local before = site:run("find moonloop | sort")
   site:run(LUAROCKS .. "cd moonloop; rocks make")
+  site:expect_failure("tree/bin/moonloop -l moonloop.tls </dev/null", "the rock moonloop-tls")
+  site:expect_failure("tree/bin/moonloop -l moonloop.http </dev/null", "the rock moonloop-http")
+  site:run(LUAROCKS .. "cd moonloop; for r in rockspec/optional/*; do rocks make $r; done")
   lu.assertEquals(site:run("find moonloop | sort"), before)
   expect_a_working_tree(site)
 end
@@ -50,8 +53,20 @@ end
 
 function TestRocks.test_a_missing_library_is_named_by_its_package()
   local site <close> = new_site()
-  site:run("mkdir -p absent/include; echo '#error absent' >absent/include/uv.h")
-  site:expect_failure(LUAROCKS .. "cd moonloop; rocks make LIBUV_DIR=$SITE/absent", "libuv1-dev")
+  site:run [[
+mkdir -p absent/include/openssl absent/include/curl; cd absent/include
+echo '#error absent' | tee uv.h openssl/types.h curl/curl.h
+]]
+  for arguments, package in pairs {
+    ["LIBUV_DIR=$SITE/absent"] = "libuv1-dev",
+    ["rockspec/optional/*tls* OPENSSL_DIR=$SITE/absent"] = "libssl-dev",
+    ["rockspec/optional/*http* CURL_DIR=$SITE/absent"] = "libcurl4-openssl-dev",
+  } do
+    site:expect_failure(
+      LUAROCKS .. "cd moonloop; rocks make --deps-mode=none " .. arguments,
+      package
+    )
+  end
 end
 
 support.main()

@@ -31,6 +31,10 @@ end
 function Site:expect_examples_to_run(command, setup)
   for _, interpreter in ipairs { command, setup .. "; lua5.4" } do
     lu.assertStrContains(self:run(interpreter .. " moonloop/examples/order.lua"), "future value\n")
+    lu.assertEquals(
+      self:run(interpreter .. " moonloop/tests/install/fetch_securely.lua"),
+      "fetched\n"
+    )
   end
 end
 
