@@ -103,6 +103,7 @@ function TestJobs.test_a_worker_finds_the_modules_that_its_parent_does(pool)
   local path = package.path
   local _ <close> = support.on_close(function()
     package.path, package.preload.preloaded, package.preload.bound = path, nil, nil
+    package.preload.of_this_loop = nil
   end)
   package.preload.preloaded = echo
   package.preload.bound = function()
@@ -111,7 +112,9 @@ function TestJobs.test_a_worker_finds_the_modules_that_its_parent_does(pool)
   local function find(name)
     return (select(2, pcall(require, name)))
   end
+  package.preload.of_this_loop = ml.sleep
   lu.assertEquals(pool:run(find, "preloaded"), "preloaded")
+  lu.assertStrContains(pool:run(find, "of_this_loop"), "not found")
   lu.assertStrContains(pool:run(find, "bound"), "module 'bound' not found")
   package.path = folder.path .. "/?.lua;" .. path
   lu.assertEquals(pool:run(find, "on_path"), "on the path")

@@ -72,7 +72,7 @@ local function raise(outcome)
   local frames = outcome.traceback:gsub("^[^\n]*", "") .. "\n\t(in a worker thread)"
   local err = outcome.is_own_error and errors.new(outcome.error) or outcome.error
   -- With an owner, the traceback goes on with this task's stack, as after an await.
-  core.rethrow { error = err, frames = frames, owner = outcome }
+  core.rethrow { error = err, frames = frames, owner = core.Future() }
 end
 
 ---@async

@@ -75,8 +75,9 @@ void ml_bell_init(ml_bell *bell, ml_belfry *belfry, void (*on_ring)(ml_bell *)) 
 void ml_bell_ring(ml_bell *bell) {
   ml_belfry *belfry = bell->belfry;
   pthread_mutex_lock(&belfry->lock);
-  if (!belfry->is_closed && !ml_is_linked(&bell->link)) {
-    ml_list_append(&belfry->rung, &bell->link);
+  if (!belfry->is_closed) {
+    /* The host is woken even so: a tick does not poll for a ring that nobody was waiting for. */
+    if (!ml_is_linked(&bell->link)) ml_list_append(&belfry->rung, &bell->link);
     uv_async_send(&belfry->uv);
     const moonloop_options *host = &belfry->loop->host;
     if (host->wake) host->wake(host->data);

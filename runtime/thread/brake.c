@@ -78,8 +78,9 @@ static void set_changing(ml_brake *brake, bool is_changing) {
 
 /* The upvalues of the functions below. */
 #define BRAKE lua_upvalueindex(1)
-#define TRACKERS lua_upvalueindex(2) /* weak: coroutine -> tracker; also the trackers' metatable \
-                                      */
+#define TRACKERS                                                                  \
+  lua_upvalueindex(2) /* weak: coroutine -> tracker; also the trackers' metatable \
+                       */
 #define ORIGINAL lua_upvalueindex(3)
 
 static int forget_coroutine(lua_State *L) {

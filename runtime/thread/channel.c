@@ -169,7 +169,8 @@ static bool is_channel(lua_State *L, int index) { return ml_test_object(L, index
 
 /* Pushes the bytes, the attachments and the size. Raises a refusal. */
 static void push_encoded(lua_State *L, int index, const char *name, bool is_for_loaders) {
-  size_t size = ml_encode(L, index, &(ml_copy_rules){name, is_channel, is_for_loaders});
+  const ml_copy_rules rules = {name, is_channel, is_for_loaders, ml_loop_upvalue(L)};
+  size_t size = ml_encode(L, index, &rules);
   if (size == 0) ml_misuse(L, "%s", lua_tostring(L, -1));
   lua_pushinteger(L, (lua_Integer)size);
 }

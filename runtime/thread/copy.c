@@ -90,6 +90,7 @@ static const char *write_loader(encoder *out) {
   if (lua_getupvalue(L, function, 1)) {
     if (!lua_islightuserdata(L, -1) || lua_getupvalue(L, function, 2)) return "it has upvalues";
     loader.upvalue = lua_touserdata(L, -1);
+    if (loader.upvalue == out->rules->unshareable) return "it belongs to this state";
     lua_pop(L, 1);
   }
   write_tagged(out, LOADER, &loader, sizeof loader);

@@ -12,6 +12,7 @@ typedef struct {
   bool (*is_attachment)(lua_State *L, int index);
   /* For package.preload: C functions go by address, and what cannot be copied becomes false. */
   bool is_for_loaders;
+  const void *unshareable; /* a C function whose upvalue points here is no loader */
 } ml_copy_rules;
 
 /* Pushes a userdata that starts with the bytes, then the list of attachments or nil, and returns

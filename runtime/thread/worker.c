@@ -110,7 +110,8 @@ static void adopt_modules(lua_State *L, int setup) {
   lua_getfield(L, setup, "cpath");
   lua_setfield(L, -2, "cpath");
   lua_getfield(L, -1, "preload");
-  lua_getfield(L, setup, "preload");
+  if (lua_getfield(L, setup, "preload") != LUA_TTABLE)
+    luaL_error(L, "package.preload is not a plain table");
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
     if (!lua_isfunction(L, -1)) continue;
     lua_pushvalue(L, -2);

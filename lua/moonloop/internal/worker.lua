@@ -10,7 +10,7 @@ local report = require "moonloop.internal.report"
 ---@field traceback? string
 
 ---@param outcomes moonloop.Channel
----@param failure moonloop.Failure|string A string if memory ran out.
+---@param failure? moonloop.Failure|string A string if memory ran out.
 local function send_failure(outcomes, failure)
   if type(failure) ~= "table" then failure = { error = failure } end
   local err, traceback = failure.error, report.traceback(failure)
