@@ -29,15 +29,11 @@ end
 --- A suite whose tests each get a pool of two, and run as a main task in virtual time. Each fails
 --- if a worker outlasts the pool, or if anything is reported.
 function workers.suite()
-  return setmetatable({}, {
-    __newindex = function(suite, name, body)
-      rawset(suite, name, function()
-        local _ <close> = support.on_close(workers.await_none)
-        local pool <close> = thread.Pool(2)
-        lu.assertEquals(support.reported_errors(support.run, body, pool), {})
-      end)
-    end,
-  })
+  return support.around_tests(support.task_suite(), function(body)
+    local _ <close> = support.on_close(workers.await_none)
+    local pool <close> = thread.Pool(2)
+    body(pool)
+  end)
 end
 
 --- Starts a job that gets a channel, and returns once the job has put something there.
