@@ -78,6 +78,17 @@ function TestDownloads.test_an_unread_body_holds_the_server_back_until_it_is_clo
   gone:wait()
 end
 
+function TestDownloads.test_a_body_that_inflates_a_thousandfold_arrives_whole()
+  local packed = support.shell("head -c 100M /dev/zero | gzip").stdout
+  local server <close> = web.answer(web.response(200, "Content-Encoding: gzip\r\n", packed))
+  local response <close> = assert(web.stream { url = server.url })
+  local size = 0
+  for chunk in response.body:chunks() do
+    size = size + #chunk
+  end
+  lu.assertEquals(size, 100 << 20)
+end
+
 function TestDownloads.test_a_slow_reader_is_not_a_stall()
   local response <close> = assert(web.stream { url = site.url .. "/flood", stall_timeout = 0.5 })
   ml.sleep(0.6)

@@ -4,6 +4,7 @@
 #include <lauxlib.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -19,18 +20,19 @@ static int64_t now(void) {
   return (int64_t)time.tv_sec * BILLION + time.tv_nsec;
 }
 
-static void arm(ml_client *client, int64_t when) {
-  struct itimerspec setting = {0};
-  if (when != NEVER) setting.it_value = (struct timespec){when / BILLION, when % BILLION};
-  timerfd_settime(client->timer, TFD_TIMER_ABSTIME, &setting, NULL);
-  client->armed = when;
-}
-
-/* Only ever earlier: libcurl moves its deadline several times a request, and waking in vain once
- * costs less than following it. */
+/* The timer only ever moves earlier: libcurl changes its deadline several times a request, and
+ * waking in vain once costs less than following it. The bell is cheaper than a timer that is due.
+ */
 void ml_client_schedule(ml_client *client) {
-  int64_t when = ml_list_is_empty(&client->changed) ? client->due : AT_ONCE;
-  if (when < client->armed && !client->is_driving) arm(client, when);
+  if (client->is_driving || client->has_rung) return;
+  int64_t due = client->due;
+  if (due == AT_ONCE || !ml_list_is_empty(&client->changed)) {
+    client->has_rung = eventfd_write(client->bell, 1) == 0;
+  } else if (due < client->armed) {
+    struct itimerspec setting = {.it_value = {due / BILLION, due % BILLION}};
+    timerfd_settime(client->timer, TFD_TIMER_ABSTIME, &setting, NULL);
+    client->armed = due;
+  }
 }
 
 static int on_timer_change(CURLM *multi, long milliseconds, void *data) {
@@ -57,17 +59,17 @@ static int on_socket_change(CURL *easy, curl_socket_t fd, int what, void *data, 
   return 0;
 }
 
-/* Returns whether the timer has fired. */
-static bool act_on_events(ml_client *client) {
+static void act_on_events(ml_client *client) {
   struct epoll_event events[EVENTS_AT_ONCE];
   int count = epoll_wait(client->epoll, events, EVENTS_AT_ONCE, 0), running;
-  bool has_fired = false;
   for (int i = 0; i < count; i++) {
     int fd = events[i].data.fd, mask = 0;
     if (events[i].events & (EPOLLIN | EPOLLHUP | EPOLLERR)) mask |= CURL_CSELECT_IN;
     if (events[i].events & EPOLLOUT) mask |= CURL_CSELECT_OUT;
     if (fd == client->timer)
-      has_fired = true;
+      client->armed = NEVER;
+    else if (fd == client->bell)
+      client->has_rung = false;
     else
       curl_multi_socket_action(client->multi, fd, mask, &running);
   }
@@ -77,7 +79,6 @@ static bool act_on_events(ml_client *client) {
     curl_multi_timeout(client->multi, &milliseconds);
     on_timer_change(client->multi, milliseconds, client);
   }
-  return has_fired;
 }
 
 static void finish_transfers(ml_client *client) {
@@ -92,7 +93,10 @@ static void finish_transfers(ml_client *client) {
 static void drive(void *engine, void (*on_progress)(ml_exchange *)) {
   ml_client *client = engine;
   client->is_driving = true;
-  bool has_fired = act_on_events(client);
+  /* These first, so that they go on in this very call. */
+  for (ml_link *link = client->changed.next; link != &client->changed; link = link->next)
+    ml_transfer_resume(ML_CONTAINER(link, ml_transfer, link));
+  act_on_events(client);
   finish_transfers(client);
   while (!ml_list_is_empty(&client->changed)) {
     ml_transfer *transfer = ML_CONTAINER(client->changed.next, ml_transfer, link);
@@ -101,20 +105,28 @@ static void drive(void *engine, void (*on_progress)(ml_exchange *)) {
     on_progress(&transfer->exchange);
   }
   client->is_driving = false;
-  if (has_fired || client->due < client->armed) arm(client, client->due);
+  ml_client_schedule(client);
 }
 
 static void close_client(void *engine) {
   ml_client *client = engine;
   curl_multi_cleanup(client->multi);
   if (client->timer >= 0) close(client->timer);
+  if (client->bell >= 0) close(client->bell);
   free(client);
+}
+
+/* Edges, so that the descriptor never needs reading. */
+static bool watch_edges(const ml_client *client, int fd) {
+  struct epoll_event event = {.events = EPOLLIN | EPOLLET, .data.fd = fd};
+  return epoll_ctl(client->epoll, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
 static int open_client(void **engine) {
   ml_client *client = malloc(sizeof *client);
   if (!client) return -ENOMEM;
-  *client = (ml_client){.multi = curl_multi_init(), .timer = -1, .due = NEVER, .armed = NEVER};
+  *client = (ml_client){
+      .multi = curl_multi_init(), .timer = -1, .bell = -1, .due = NEVER, .armed = NEVER};
   *engine = client;
   if (!client->multi) return -ENOMEM;
   ml_list_init(&client->changed);
@@ -125,10 +137,11 @@ static int open_client(void **engine) {
   curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, (long)KEPT_CONNECTIONS);
   client->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
   if (client->timer < 0) return -errno;
+  client->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  if (client->bell < 0) return -errno;
   client->epoll = epoll_create1(EPOLL_CLOEXEC);
   if (client->epoll < 0) return -errno;
-  struct epoll_event event = {.events = EPOLLIN, .data.fd = client->timer};
-  if (epoll_ctl(client->epoll, EPOLL_CTL_ADD, client->timer, &event) == 0) return client->epoll;
+  if (watch_edges(client, client->timer) && watch_edges(client, client->bell)) return client->epoll;
   int status = -errno;
   close(client->epoll);
   return status;

@@ -13,9 +13,9 @@
 
 typedef struct {
   CURLM *multi;
-  int epoll, timer;
+  int epoll, timer, bell;
   int64_t due, armed; /* in nanoseconds: when libcurl wants a call, and when the timer fires */
-  bool is_driving;
+  bool is_driving, has_rung;
   ml_link changed; /* the transfers that the next drive attends to */
 } ml_client;
 
