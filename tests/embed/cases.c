@@ -21,6 +21,11 @@ bool holds(lua_State *L, const char *expression) {
   return is_true;
 }
 
+#ifdef __SANITIZE_ADDRESS__
+/* Enough for several whole states. The default is 256 MiB, whose page tables each spawn copies. */
+const char *__asan_default_options(void) { return "quarantine_size_mb=8"; }
+#endif
+
 static int count_entries(const char *path) {
   DIR *folder = opendir(path);
   CHECK(folder);

@@ -1,12 +1,12 @@
 -- A short use of each feature. An entry loads its modules, and returns the body of a task.
--- luacheck: globals is_broken, read globals new_completer complete
+-- luacheck: read globals new_completer complete
 local ml = require "moonloop"
 
 local loop = ml.get_loop()
 local features = {}
 
 -- Set when a promise is not kept. An assertion would pass for the error that a shortage may cause.
-is_broken = false
+_G.is_broken = false
 
 function features.tasks()
   return function()
@@ -63,7 +63,7 @@ function features.groups()
       group:create_task(error, "a child fails")
       ml.sleep(1000)
     end)
-    is_broken = succeeded or (child ~= nil and not child:done())
+    _G.is_broken = succeeded or (child ~= nil and not child:done())
     local supervisor <close> = ml.Supervisor(ml.Supervisor())
     supervisor:create_task(ml.sleep, 1000)
   end

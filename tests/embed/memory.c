@@ -126,12 +126,11 @@ static void tls(void) { sweep_optional("tls"); }
 
 static void http(void) { sweep_optional("http"); }
 
-#define FEATURES(X)                                                                          \
-  X(tasks)                                                                                   \
-  X(failures)                                                                                \
-  X(scopes)                                                                                  \
-  X(groups) X(combinators) X(locks) X(clocks) X(coroutines) X(sockets) X(datagrams) X(files) \
-      X(watches) X(processes) X(signals) X(workers)
+/* clang-format off */
+#define FEATURES(X)                                                                        \
+  X(tasks) X(failures) X(scopes) X(groups) X(combinators) X(locks) X(clocks) X(coroutines) \
+  X(sockets) X(datagrams) X(files) X(watches) X(processes) X(signals) X(workers)
+/* clang-format on */
 #define DEFINE(feature) \
   static void feature(void) { sweep(try_feature, #feature); }
 #define LIST(feature) CASE(feature),

@@ -1,0 +1,2 @@
+-- Closes states with everything pending: see tests/embed/lifetime.c.
+require("embed.suite")("lifetime")
