@@ -52,12 +52,12 @@ function TestSlowSteps.test_a_debuggers_hook_goes_on_and_is_put_back()
   observed.expect(
     [[
     local lines = {}
-    local function hook(_, line) if debug.getinfo(2, "S").source == "@s.lua" then lines[line] = line end end
+    local function hook(_, line) lines[debug.getinfo(2, "S").source .. line] = line end
     debug.sethook(hook, "l")
     inside.enable(math.huge)
     ml.sleep(0)
     inside.disable()
-    print(lines[5], lines[6], debug.gethook() == hook)]],
+    print(lines["@s.lua5"], lines["@s.lua6"], debug.gethook() == hook)]],
     "5\t6\ttrue\n"
   )
 end

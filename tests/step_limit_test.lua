@@ -43,6 +43,18 @@ function TestStepLimit.test_nested_coroutines_cannot_keep_it()
   expect_stopped("pcall(older)")
 end
 
+function TestStepLimit.test_a_loop_of_slow_c_calls_is_stopped_without_waiting_for_a_count()
+  observed.expect(
+    [[inside.set_step_limit(0.2)
+    local calls = 0
+    local task = ml.create_task(function()
+      while true do calls = calls + 1 os.execute("sleep 0.1") end
+    end)
+    print(select(2, pcall(task.await, task)).kind, calls <= 3)]],
+    "step_limit\ttrue\n"
+  )
+end
+
 function TestStepLimit.test_cleanup_runs_and_may_await()
   expect_stopped(
     [[local _ <close> = on_close(function() print("outer") end)

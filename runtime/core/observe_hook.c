@@ -101,12 +101,15 @@ static void enforce_limit(lua_State *L, ml_observer *observer, lua_Debug *frame,
 
 /* ---- The hook. ---- */
 
-/* A coroutine inherits the hook, but one that is older has none. Whatever resumes it has it as the
- * first argument, or like the function from coroutine.wrap, as the first upvalue. */
-static void hook_coroutine_in_call(lua_State *L, ml_observer *observer, lua_Debug *frame) {
+/* A C function may resume a coroutine that is too old to have inherited the hook. That would be its
+ * first argument, or as with coroutine.wrap, its first upvalue. It may also take any time for one
+ * instruction, so a loop of such calls cannot be left to the count. */
+static void watch_call(lua_State *L, ml_observer *observer, lua_Debug *frame) {
   int top = lua_gettop(L);
   lua_getinfo(L, "f", frame);
   if (lua_iscfunction(L, -1)) {
+    if (observer->span.is_limited && ml_real_time() > observer->span.deadline)
+      ml_hook_thread(observer, L, true);
     lua_getupvalue(L, -1, 1);
     lua_getlocal(L, frame, 1);
     for (int i = top + 2; i <= lua_gettop(L); i++)
@@ -129,7 +132,7 @@ static void pass_on(lua_State *L, lua_Debug *frame, ml_observer *observer, ml_ho
 
 static void watch(lua_State *L, lua_Debug *frame, ml_observer *observer) {
   if (frame->event == LUA_HOOKCALL || frame->event == LUA_HOOKTAILCALL) {
-    hook_coroutine_in_call(L, observer, frame);
+    watch_call(L, observer, frame);
     if (observer->span.overrun) note_cleanup(L, observer);
     return;
   }
