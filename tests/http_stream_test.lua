@@ -89,6 +89,21 @@ function TestDownloads.test_a_body_that_inflates_a_thousandfold_arrives_whole()
   lu.assertEquals(size, 100 << 20)
 end
 
+function TestDownloads.test_stopping_some_transfers_spares_the_others_on_their_connection()
+  local expected = FLOOD:sub(1, 1 << 20)
+  support.write_file(site.root .. "/part", expected)
+  ml.task_group(function(group)
+    for turns = 1, 20 do
+      local stopped = group:create_task(web.get, site.tls_url .. "/flood")
+      group:create_task(function()
+        lu.assertTrue(assert(web.get(site.tls_url .. "/part")).body == expected)
+      end)
+      support.turns(turns)
+      stopped:cancel()
+    end
+  end)
+end
+
 function TestDownloads.test_a_slow_reader_is_not_a_stall()
   local response <close> = assert(web.stream { url = site.url .. "/flood", stall_timeout = 0.5 })
   ml.sleep(0.6)

@@ -113,6 +113,9 @@ static curl_socket_t open_socket(void *data, curlsocktype purpose, struct curl_s
 
 static void stop(ml_transfer *transfer) {
   if (!transfer->easy) return;
+  /* libcurl 7.88 leaks what a paused transfer holds, if others go on using its connection. */
+  transfer->is_resuming = true;
+  if (transfer->is_full || transfer->must_resume) curl_easy_pause(transfer->easy, CURLPAUSE_SEND);
   curl_multi_remove_handle(transfer->client->multi, transfer->easy);
   curl_easy_cleanup(transfer->easy);
   transfer->easy = NULL;
