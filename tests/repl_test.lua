@@ -9,7 +9,7 @@ local CTRL_C, CTRL_D, UP, LEFT = "\3", "\4", "\27[A", "\27[D"
 -- The shell outlives the REPL, to tell its status and whether the terminal is as it was.
 local SESSION = [[trap : INT; export TERM=xterm LC_ALL=C.UTF-8 INPUTRC=/dev/null EDITRC=/dev/null
   before=$(stty -g); MOONLOOP_READLINE=%s %s -l ml=moonloop; status=$?
-  test "$before" = "$(stty -g)" && echo "restored, with status $status" || echo "left raw, with status"]]
+  test "$before" = "$(stty -g)" && echo "restored, with status $status"]]
 
 local Session = {}
 Session.__index = Session
