@@ -4,8 +4,10 @@ local process = require "moonloop.process"
 local signal = require "moonloop.signal"
 local support = require "support"
 
+--- The shell waits for its input to close. While a thread starts a process it blocks signals, so
+--- one sent at once could go to a thread of the pool, which may not handle it for many turns.
 local function send_signal()
-  assert(os.execute("kill -USR1 $PPID"))
+  assert(io.popen("read -r _; kill -USR1 $PPID", "w"):close())
 end
 
 local rows = {}
