@@ -7,7 +7,8 @@ local support = require "support"
 local CTRL_C, CTRL_D, UP, LEFT = "\3", "\4", "\27[A", "\27[D"
 
 -- The shell outlives the REPL, to tell its status and whether the terminal is as it was.
-local SESSION = [[trap : INT; export TERM=xterm LC_ALL=C.UTF-8 INPUTRC=/dev/null EDITRC=/dev/null
+local SESSION = [[trap : INT; trap "" HUP
+  export TERM=xterm LC_ALL=C.UTF-8 INPUTRC=/dev/null EDITRC=/dev/null
   before=$(stty -g); MOONLOOP_READLINE=%s %s -l ml=moonloop; status=$?
   test "$before" = "$(stty -g)" && echo "restored, with status $status"]]
 
@@ -97,6 +98,15 @@ function anywhere.ctrl_d_cancels_the_background_tasks(repl)
   local task = "pcall(ml.sleep, math.huge) print(('cleaned'):upper())"
   repl:enter(("t = ml.create_task(function() %s end)"):format(task), "\n")
   lu.assertStrContains(repl:finish(), "CLEANED")
+end
+
+function anywhere.it_ends_when_the_terminal_goes_away(repl)
+  repl:press("('pid'):upper() .. io.open('/proc/self/stat'):read('n')\r")
+  repl:expect("PID")
+  local pid = tonumber(repl:expect("\r"))
+  repl:expect("> ")
+  repl.child:kill("KILL")
+  children.await_death(pid)
 end
 
 --- Runs `code` in the background once the next prompt is up.

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <locale.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,7 +33,11 @@ static void stop_editing(void) {
 
 /* Safe in a signal handler. */
 static void restore_terminal(void) {
-  if (editor.is_editing) tcsetattr(STDIN_FILENO, TCSANOW, &editor.usual);
+  static const char END_PASTE_MODE[] = "\033[?2004l";
+  if (!editor.is_editing) return;
+  tcsetattr(STDIN_FILENO, TCSANOW, &editor.usual);
+  bool is_readline = editor.forget_keys != NULL;
+  if (is_readline) (void)!write(STDOUT_FILENO, END_PASTE_MODE, sizeof END_PASTE_MODE - 1);
 }
 
 /* Takes the signal's default action with the terminal as it was. Returns only after a stop. */
@@ -115,7 +120,11 @@ static int editor_start(lua_State *L) {
 /* editor_take_key(): for when standard input is readable. Returns whether the line has ended, and
  * then the line, or nil at the end of the input. */
 static int editor_take_key(lua_State *L) {
-  if (editor.is_editing) editor.read_char();
+  struct pollfd input = {.fd = STDIN_FILENO};
+  if (poll(&input, 1, 0) > 0) /* it has hung up, which libedit would never tell */
+    on_line(NULL);
+  else if (editor.is_editing)
+    editor.read_char();
   lua_pushboolean(L, editor.has_ended);
   lua_pushstring(L, editor.has_ended ? editor.line : NULL);
   return 2;
