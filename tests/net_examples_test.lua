@@ -85,18 +85,7 @@ local redis = dofile("examples/redis.lua")
 --- Calls `test(client, port)` with a server of its own, which keeps nothing on disk.
 local function with_redis(test)
   return function()
-    local folder <close> = support.folder()
-    local port = network.free_port()
-    local server <close> = network.start(
-      ("%s --bind 127.0.0.1 --port %d --save '' --appendonly no --dir %s"):format(
-        support.quote(os.getenv("MOONLOOP_REDIS_SERVER")),
-        port,
-        support.quote(folder.path)
-      )
-    )
-    repeat
-      local line = assert(server.output:read(), "Redis did not start")
-    until line:find("Ready to accept connections")
+    local _ <close>, port = network.start_redis()
     local client <close> = assert(redis.connect(network.HOST, port))
     test(client, port)
   end

@@ -90,6 +90,27 @@ function network.start_server(words)
   return process, tonumber((process.output:read() or ""):match("%d+$"))
 end
 
+--- Starts a Redis that keeps nothing on disk. Returns a value that stops it as a <close> variable,
+--- and its port.
+function network.start_redis()
+  local folder, port = support.folder(), network.free_port()
+  local server = network.start(
+    ("%s --bind 127.0.0.1 --port %d --save '' --appendonly no --dir %s"):format(
+      support.quote(os.getenv("MOONLOOP_REDIS_SERVER")),
+      port,
+      support.quote(folder.path)
+    )
+  )
+  repeat
+    local line = assert(server.output:read(), "Redis did not start")
+  until line:find("Ready to accept connections")
+  return support.on_close(function()
+    local _ <close> = folder
+    local _ <close> = server
+  end),
+    port
+end
+
 local SERVER = [[
   local net = require "moonloop.net"
   local listener = assert(net.listen("127.0.0.1", 0))

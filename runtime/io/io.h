@@ -15,8 +15,11 @@ void ml_open_listener(lua_State *L);
 void ml_open_process(lua_State *L);
 void ml_open_signal(lua_State *L);
 void ml_open_socket(lua_State *L);
+void ml_open_socket_calls(lua_State *L);
 void ml_open_standard(lua_State *L);
 void ml_open_stream(lua_State *L);
+void ml_open_stream_nowait(lua_State *L);
+void ml_open_system(lua_State *L);
 void ml_open_udp(lua_State *L);
 void ml_open_watcher(lua_State *L);
 

@@ -19,10 +19,10 @@ static int get_option(lua_State *L, const char *name) {
   return value;
 }
 
-void ml_check_endpoint(lua_State *L, ml_endpoint *endpoint, ml_socket_options *options) {
+void ml_read_endpoint(lua_State *L, int index, ml_endpoint *endpoint) {
   memset(endpoint, 0, sizeof *endpoint);
-  if (lua_isnil(L, PORT)) {
-    const char *path = endpoint->label = ml_check_text(L, HOST);
+  if (lua_isnoneornil(L, index + 1)) {
+    const char *path = endpoint->label = ml_check_text(L, index);
     struct sockaddr_un *local = &endpoint->address.local;
     local->sun_family = AF_UNIX;
     if (strlen(path) < sizeof local->sun_path) {
@@ -30,11 +30,15 @@ void ml_check_endpoint(lua_State *L, ml_endpoint *endpoint, ml_socket_options *o
       endpoint->size = sizeof *local;
     }
   } else {
-    endpoint->address.internet = ml_check_address(L, HOST);
+    endpoint->address.internet = ml_check_address(L, index);
     endpoint->size = ml_address_size(&endpoint->address.internet);
     ml_address_text(&endpoint->address.internet, endpoint->text);
     endpoint->label = endpoint->text;
   }
+}
+
+void ml_check_endpoint(lua_State *L, ml_endpoint *endpoint, ml_socket_options *options) {
+  ml_read_endpoint(L, HOST, endpoint);
   luaL_checktype(L, OPTIONS, LUA_TTABLE);
   *options = (ml_socket_options){.nodelay = get_option(L, "nodelay"),
                                  .reuse_port = get_option(L, "reuse_port"),

@@ -23,8 +23,10 @@ typedef struct {
   int backlog;
 } ml_socket_options;
 
-/* Reads arguments 1 to 3: a numeric host and a port, or a path and nil; then a table of options
- * that the Lua side has checked. Raises on bad ones. */
+/* Reads two arguments: a numeric host and a port, or a path and nil. Raises on bad ones. */
+void ml_read_endpoint(lua_State *L, int index, ml_endpoint *endpoint);
+
+/* The same for arguments 1 and 2; then a table of options that the Lua side has checked. */
 void ml_check_endpoint(lua_State *L, ml_endpoint *endpoint, ml_socket_options *options);
 
 /* Each returns a non-blocking descriptor, or a status. */

@@ -87,6 +87,17 @@ static inline bool ml_stream_has_output(const ml_stream *stream) {
   return stream->output.length > 0 || stream->transport_holds;
 }
 
+/* -1 once the program has closed it. */
+static inline int ml_stream_descriptor(const ml_stream *stream) {
+  return stream->is_closed ? -1 : stream->pollable.fd;
+}
+
+/* Adds what the transport has now to the input. Returns a count or a status. */
+ssize_t ml_stream_fill(ml_stream *stream);
+
+/* Pushes false for UV_EAGAIN, and otherwise a failure. Returns the number of values. */
+int ml_push_would_wait(lua_State *L, const ml_stream *stream, int status);
+
 void ml_stream_set_transport(ml_stream *stream, const ml_transport *transport, int directions);
 
 /* Sends what the transport will take now, and wakes whoever waits for that. May close the handle,

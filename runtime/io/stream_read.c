@@ -72,8 +72,8 @@ static int answer_at_end(lua_State *L, ml_stream *stream, const request *request
   return 1;
 }
 
-/* Adds to the buffer. Returns a count or a status. Not inlined, because of its large frame. */
-__attribute__((noinline)) static ssize_t fill(ml_stream *stream) {
+/* Not inlined, because of its large frame. */
+__attribute__((noinline)) ssize_t ml_stream_fill(ml_stream *stream) {
   ml_buffer *input = &stream->input;
   if (stream->read_error) return stream->read_error;
   /* Through the stack, so that the buffer is only as large as what came. */
@@ -117,7 +117,7 @@ static int fill_and_answer(lua_State *L, ml_task *task, ml_stream *stream, const
   for (;;) {
     if (ml_pollable_must_give_way(&stream->pollable, ML_SYSTEM_CALL_STREAK))
       return give_way(L, task, stream, request);
-    ssize_t count = fill(stream);
+    ssize_t count = ml_stream_fill(stream);
     if (count == UV_EAGAIN) {
       save_request(L, request);
       return ml_pollable_await_readable(L, task, &stream->pollable, &read_wait, STREAM);

@@ -1,0 +1,177 @@
+-- LuaSocket's TCP and Unix stream sockets.
+local core = require "moonloop.core"
+local errors = require "moonloop.internal.errors"
+local ml = require "moonloop"
+local sockets = require "moonloop.internal.luasocket_socket"
+local text = require "moonloop.internal.luasocket_text"
+
+local DEFAULT_BACKLOG = 32
+local NEWLINE = ("\n"):byte()
+local DIRECTIONS = { receive = true, send = true, both = true }
+
+---What a TLS connection can do too.
+local transfer = {}
+
+---@param pattern any
+---@return integer? count
+---@return boolean? is_line
+local function parse_pattern(pattern)
+  local count = tonumber(pattern)
+  if count and count >= 0 then return text.integer("receive", count) end
+  local form = pattern == nil and "*l" or type(pattern) == "string" and pattern:sub(1, 2)
+  if form ~= "*l" and form ~= "*a" then
+    errors.misuse("bad argument to receive (invalid receive pattern)")
+  end
+  return nil, form == "*l"
+end
+
+---@async
+---@param self moonloop.luasocket.Socket
+---@param pattern "*l"|"*a"|integer|nil
+---@param prefix string? Starts the result, and counts towards a number of bytes.
+---@return string? data
+---@return string? reason
+---@return string? partial
+function transfer.receive(self, pattern, prefix)
+  sockets.expect(self, "receive", "client")
+  local count, is_line = parse_pattern(pattern)
+  prefix = prefix == nil and "" or text.string("receive", prefix)
+  local missing = count and count - #prefix or math.maxinteger
+  local _ <close> = self.guard
+  local started = sockets.begin(self)
+  if missing <= 0 and prefix ~= "" then return prefix, nil, nil end
+  local pieces = { prefix }
+  repeat
+    local piece, reason, code =
+      sockets.retry(self, started, false, core.stream_take, missing, is_line)
+    if not piece then
+      local is_all = code == "EOF" and not count and not is_line and #pieces > 1
+      if is_all then break end
+      return nil, reason, table.concat(pieces)
+    end
+    self.received, missing = self.received + #piece, missing - #piece
+    local ends_line = is_line and piece:byte(-1) == NEWLINE
+    pieces[#pieces + 1] = is_line and piece:gsub("[\r\n]", "") or piece
+  until ends_line or missing == 0
+  return table.concat(pieces), nil, nil
+end
+
+---@async
+---@param self moonloop.luasocket.Socket
+---@param data string
+---@param first integer? These select a part, as in `string.sub`.
+---@param last integer?
+---@return number? index Of the last byte sent.
+---@return string? reason
+---@return number? index The same, after a failure.
+function transfer.send(self, data, first, last)
+  sockets.expect(self, "send", "client")
+  data = text.string("send", data)
+  first, last = text.integer("send", first, 1), text.integer("send", last, -1)
+  local done = math.max(first < 0 and #data + first + 1 or first, 1) - 1
+  last = math.min(last < 0 and #data + last + 1 or last, #data)
+  local _ <close> = self.guard
+  local started = sockets.begin(self)
+  while done < last do
+    local count, reason = sockets.retry(self, started, true, core.stream_offer, data, done, last)
+    if not count then return nil, reason, done + 0.0 end
+    done, self.sent = done + count, self.sent + count
+  end
+  return done + 0.0, nil, nil
+end
+
+---@param self moonloop.luasocket.Socket
+---@return number received
+---@return number sent
+---@return number age
+function transfer.getstats(self)
+  sockets.expect(self, "getstats", "client")
+  return self.received, self.sent, ml.time() - self.born
+end
+
+---@param self moonloop.luasocket.Socket
+---@param received number?
+---@param sent number?
+---@param age number?
+---@return number one
+function transfer.setstats(self, received, sent, age)
+  sockets.expect(self, "setstats", "client")
+  self.received = text.integer("setstats", received or self.received) + 0.0
+  self.sent = text.integer("setstats", sent or self.sent) + 0.0
+  if age then self.born = ml.time() - text.number("setstats", age) end
+  return 1.0
+end
+
+local setup = {}
+
+---@async
+---@param self moonloop.luasocket.Socket
+---@param host string Or a path.
+---@param port string|integer|nil
+---@return number? one
+---@return string? reason
+function setup.bind(self, host, port)
+  sockets.expect(self, "bind", "master")
+  return sockets.bind(self, host, port)
+end
+
+---@async
+---@param self moonloop.luasocket.Socket
+---@param host string Or a path.
+---@param port string|integer|nil
+---@return number? one
+---@return string? reason
+function setup.connect(self, host, port)
+  local connected, reason = sockets.try_endpoints(self, "connect", host, port, sockets.connect_to)
+  -- A TCP socket becomes a client even on failure, so that the attempt can go on after a timeout.
+  if connected or self.family ~= "unix" then sockets.become(self, "client") end
+  self.host = self.family ~= "unix" and host or nil
+  if connected then return connected end
+  return nil, reason
+end
+
+---@param self moonloop.luasocket.Socket
+---@param backlog integer?
+---@return number? one
+---@return string? reason
+function setup.listen(self, backlog)
+  sockets.expect(self, "listen", "master")
+  backlog = math.min(text.integer("listen", backlog, DEFAULT_BACKLOG), 0x7fffffff)
+  if not self.stream then return nil, sockets.NO_DESCRIPTOR end
+  local ok, message, code = core.socket_listen(self.stream, backlog)
+  if ok then sockets.become(self, "server") end
+  return text.outcome(ok, message, code)
+end
+
+---@async
+---@param self moonloop.luasocket.Socket
+---@return moonloop.luasocket.Socket? client
+---@return string? reason
+function setup.accept(self)
+  sockets.expect(self, "accept", "server")
+  local _ <close> = self.guard
+  local stream, reason = sockets.retry(self, sockets.begin(self), false, core.socket_accept)
+  if not stream then return nil, reason end
+  return sockets.around(stream, getmetatable(self).kind .. "{client}", self.family)
+end
+
+---@param self moonloop.luasocket.Socket
+---@param direction "both"|"send"|"receive"|nil
+---@return number one
+function setup.shutdown(self, direction)
+  sockets.expect(self, "shutdown", "client")
+  direction = direction or "both"
+  if not DIRECTIONS[direction] then
+    errors.misuse("bad argument to shutdown (invalid option '%s')", tostring(direction))
+  end
+  if self.stream then core.socket_shutdown(self.stream, direction) end
+  return 1.0
+end
+
+setup.setsockname, setup.setpeername = setup.bind, setup.connect
+
+for _, kind in ipairs { "tcp", "unixstream" } do
+  sockets.define(kind, { "master", "client", "server" }, sockets.methods, transfer, setup)
+end
+
+return transfer

@@ -1,0 +1,137 @@
+---@meta _
+-- Socket calls that never wait, and give false where they would; and what the system knows.
+
+---@class moonloop.core
+local core = {}
+
+---@param stream moonloop.Stream
+---@param most integer
+---@param ends_at_newline boolean?
+---@return string|false|nil bytes
+---@return string? message
+---@return string? code
+function core.stream_take(stream, most, ends_at_newline) end
+
+---@param stream moonloop.Stream
+---@return integer count
+function core.stream_buffered(stream) end
+
+---@param stream moonloop.Stream
+---@param data string
+---@param from integer
+---@param to integer
+---@return integer|false|nil count
+---@return string? message
+---@return string? code
+function core.stream_offer(stream, data, from, to) end
+
+---@async
+---@param stream moonloop.Stream
+---@param for_writing boolean
+---@return true
+function core.stream_await(stream, for_writing) end
+
+---@param stream moonloop.Stream
+function core.stream_release(stream) end
+
+---@param stream moonloop.Stream
+---@return integer fd
+function core.stream_descriptor(stream) end
+
+---@param fd integer
+---@param for_writing boolean
+---@return boolean
+function core.is_ready(fd, for_writing) end
+
+---@param family "inet"|"inet6"|"unix"
+---@param for_datagrams boolean?
+---@return moonloop.Stream? stream
+---@return string? message
+---@return string? code
+function core.socket_open(family, for_datagrams) end
+
+---@param stream moonloop.Stream
+---@return moonloop.Stream|false|nil client
+---@return string? message
+---@return string? code
+function core.socket_accept(stream) end
+
+---@param stream moonloop.Stream
+---@param host string
+---@param port integer?
+---@return true? ok
+---@return string? message
+---@return string? code
+function core.socket_bind(stream, host, port) end
+
+---@param stream moonloop.Stream
+---@param host string?
+---@param port integer?
+---@return boolean? connected
+---@return string? message
+---@return string? code
+function core.socket_connect(stream, host, port) end
+
+---@param stream moonloop.Stream
+---@param backlog integer
+---@return true? ok
+---@return string? message
+---@return string? code
+function core.socket_listen(stream, backlog) end
+
+---@param stream moonloop.Stream
+---@param direction "receive"|"send"|"both"
+---@return true? ok
+---@return string? message
+---@return string? code
+function core.socket_shutdown(stream, direction) end
+
+---@param stream moonloop.Stream
+---@param datagram string
+---@param host string?
+---@param port integer?
+---@return boolean? sent
+---@return string? message
+---@return string? code
+function core.socket_send(stream, datagram, host, port) end
+
+---@param stream moonloop.Stream
+---@param most integer
+---@return string|false|nil datagram
+---@return string? host_or_message
+---@return integer|string|nil port_or_code
+function core.socket_receive(stream, most) end
+
+---@param stream moonloop.Stream
+---@param name string
+---@param bytes string?
+---@return string|true|nil value
+---@return string? message
+---@return string? code
+function core.socket_option(stream, name, bytes) end
+
+---@param host string
+---@param port integer
+---@return string
+function core.pack_address(host, port) end
+
+---@async
+---@param host string
+---@param port integer
+---@param only_service boolean?
+---@return string? name
+---@return string service_or_message
+---@return string? code
+function core.names_of(host, port, only_service) end
+
+---@param name string
+---@return integer?
+function core.service_port(name) end
+
+---@return string? name
+---@return string? message
+---@return string? code
+function core.host_name() end
+
+---@return number seconds
+function core.time_of_day() end
