@@ -54,7 +54,7 @@ end
 
 ---Makes a TCP socket, and keeps it only if `prepare(socket)` succeeds.
 ---@async
----@param family "inet"|"inet6"|nil
+---@param family any
 ---@param prepare async fun(socket: any): any, string?
 ---@return moonloop.luasocket.Socket? socket
 ---@return string? reason

@@ -51,7 +51,7 @@ end
 local module = { BLOCKSIZE = 2048 }
 
 ---@param finalizer function? Runs before `try` raises.
----@return fun(ok: any, ...: any): any ... try
+---@return function try
 function module.newtry(finalizer)
   return function(ok, ...)
     if ok then return ok, ... end

@@ -56,7 +56,7 @@ end
 function sockets.define(kind, states, ...)
   for _, state in ipairs(states) do
     local class = ("%s{%s}"):format(kind, state)
-    local methods = { class = class }
+    local methods = { class = class } ---@type table<string, any>
     for _, set in ipairs { ... } do
       for name, method in pairs(set) do
         methods[name] = method
@@ -302,7 +302,7 @@ sockets.methods = Socket
 function Socket:settimeout(seconds, mode)
   local field = ({ b = "block", t = "total", r = "total" })[tostring(mode or "b"):sub(1, 1)]
   if not field then errors.misuse("bad argument to settimeout (invalid timeout mode)") end
-  self[field] = text.number("settimeout", seconds, -1) + 0.0
+  rawset(self, field, text.number("settimeout", seconds, -1) + 0.0)
   return 1.0
 end
 

@@ -79,7 +79,7 @@ function ssl.newcontext(config)
   local settings_for = require "moonloop.internal.tls_settings"
   local loaded, message = settings_for("newcontext", options, is_server)
   if not loaded then return nil, message end
-  return setmetatable({ is_server = is_server, options = options }, Context)
+  return setmetatable({ is_server = is_server, options = options }, Context), nil
 end
 
 ---Takes the connection over: `socket` is closed afterwards.
