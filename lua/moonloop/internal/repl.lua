@@ -10,12 +10,6 @@ local EDITORS = { "libreadline.so.8", "libreadline.so.7", "libedit.so.2", "libed
 
 ---@alias moonloop.LineReader async fun(prompt: string): string?
 
----@param fn function
----@return table
-local function on_close(fn)
-  return setmetatable({}, { __close = fn })
-end
-
 ---@async
 ---@type moonloop.LineReader
 local function read_plain_line(prompt)
@@ -26,7 +20,7 @@ end
 ---@async
 ---@type moonloop.LineReader
 local function read_edited_line(prompt)
-  local _ <close> = on_close(core.editor_stop)
+  local _ <close> = ml.defer(core.editor_stop)
   core.editor_start(prompt)
   while true do
     ml.wait_readable(0)
@@ -109,9 +103,7 @@ function repl.run(no_environment)
   ml.sleep(0) -- the root's first wait installs the signal handlers
   do
     core.set_interactive(true)
-    local _ <close> = on_close(function()
-      core.set_interactive(false)
-    end)
+    local _ <close> = ml.defer(core.set_interactive, false)
     local read_line = choose_reader(no_environment)
     repeat
       local ok, chunk, problem = ml.try(read_entry, read_line)
