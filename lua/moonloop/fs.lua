@@ -59,6 +59,8 @@ local function when_fifo_is_read(call, path, argument)
   end
 end
 
+---Opens a file as a stream. A "b" in the mode changes nothing. With "x", a file that exists fails
+---with "EEXIST". A folder fails with "EISDIR".
 ---@async
 ---@param path string
 ---@param mode? string As for `io.open`; or "wx" or "w+x", which fail if the file exists.
@@ -76,6 +78,7 @@ function fs.open(path, mode)
   return when_fifo_is_read(mode:find("^r") and calls.open or calls.create, path, flags)
 end
 
+---Reads to the end, whatever size the file reports.
 ---@async
 ---@param path string
 ---@return string? contents
@@ -112,6 +115,7 @@ local function pour(stream, produce)
   end
 end
 
+---Creates or replaces the contents.
 ---@async
 ---@param path string
 ---@param data string
@@ -133,7 +137,8 @@ function fs.write_file(path, data, given)
   end)
 end
 
----Copies a file's contents and permissions. A file onto itself fails with "EINVAL".
+---Copies a file's contents and permissions, replacing `to`. A file onto itself, under any name,
+---fails with "EINVAL".
 ---@async
 ---@param from string
 ---@param to string
@@ -170,7 +175,7 @@ end
 
 -- Folders -----------------------------------------------------------------------------------------
 
----The names in a folder, sorted by their bytes.
+---The names in a folder, sorted by their bytes, without "." and "..".
 ---@async
 ---@param path string
 ---@return string[]? names
@@ -238,7 +243,8 @@ end
 
 -- Temporary files and folders ---------------------------------------------------------------------
 
----Removed, with all that is in it, by `close` or as a `<close>` variable.
+---Removed, with all that is in it, by `close` or as a `<close>` variable, but not by the collector.
+---To keep it, rename it.
 ---@class moonloop.Temporary
 ---@field path string
 ---@field package is_closed? boolean

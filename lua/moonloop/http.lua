@@ -15,6 +15,8 @@ end
 
 local http = {}
 
+---Repeated headers are joined with ", ". The body is decoded; content-encoding and content-length
+---describe what was sent. HTTP/2 is used over TLS, if the server offers it.
 ---@class moonloop.HttpResponse
 ---@field status integer
 ---@field headers table<string, string|string[]> By lower-case name. Only set-cookie is a list.
@@ -315,7 +317,8 @@ function http.stream(given)
   return response
 end
 
----Closes the connections that are kept for reuse, unless a transfer is under way.
+---Closes the connections that are kept for reuse. While any transfer is open it does nothing, and
+---returns false.
 ---@return boolean closed
 function http.close_idle()
   if engine and engine:close_if_idle() then engine = nil end

@@ -18,6 +18,7 @@ core.set_hooks {
 }
 
 ---@class moonloop
+---@field _VERSION string
 local ml = {
   _VERSION = "0.1.0",
 
@@ -100,7 +101,8 @@ function Deferred:__close()
   if call then core.shield(table.unpack(call, 1, call.n)) end
 end
 
----For a <close> variable: calls `fn(...)` at the end of the block, shielded from cancellation.
+---For a `<close>` variable: calls `fn(...)` once, at the end of the block, shielded from
+---cancellation.
 ---@nodiscard
 ---@param fn function
 ---@param ... any
@@ -154,7 +156,8 @@ function Loop:run()
   run.until_idle()
 end
 
----Turns the loop until the future is done, and returns its results or raises its error.
+---Turns the loop until the future is done, and returns its results or raises its error. Other work
+---stays pending.
 ---@param future moonloop.Future
 ---@return any ...
 function Loop:run_until_complete(future)
@@ -169,6 +172,8 @@ function Loop:shutdown(seconds)
   run.shutdown(seconds)
 end
 
+---Replaces the handler of errors that nobody catches. What it is given counts as dealt with. If it
+---fails, both errors are printed and the run fails.
 ---@param handler fun(context: moonloop.ErrorContext)? nil brings back the default.
 function Loop:set_exception_handler(handler)
   expect_loop("set_exception_handler", self)
@@ -193,6 +198,7 @@ function Loop:add_writer(fd, fn, ...)
   watchers.add(true, fd, fn, ...)
 end
 
+---Pass the value that was added: a file and its number count as different.
 ---@param fd moonloop.Descriptor
 ---@return boolean removed
 function Loop:remove_reader(fd)
@@ -200,6 +206,7 @@ function Loop:remove_reader(fd)
   return watchers.remove(false, fd)
 end
 
+---As `remove_reader`.
 ---@param fd moonloop.Descriptor
 ---@return boolean removed
 function Loop:remove_writer(fd)

@@ -33,11 +33,11 @@ local RULES = {
 
 ---@class moonloop.ConnectOptions
 ---@field nodelay? boolean Send small writes at once. On by default.
----@field keepalive? boolean|integer Probe a silent peer, after this many seconds (true: 60).
+---@field keepalive? boolean|integer If set, probe a peer after so many silent seconds (true: 60).
 
 ---@class moonloop.ListenOptions: moonloop.ConnectOptions
----@field backlog? integer
----@field reuse_port? boolean Share the port with other sockets that set this.
+---@field backlog? integer How many clients may wait for `accept`; the system's most by default.
+---@field reuse_port? boolean Share the port with other sockets that set this, in any process.
 
 ---@param name string
 ---@param given table?
@@ -133,6 +133,8 @@ local function connect_to_any(addresses, port, checked)
   return nil, table.concat(messages, "; "), code
 end
 
+---A name's addresses are tried with IPv6 and IPv4 in turn. The next starts when one fails or has
+---taken 250 ms, and the first to connect wins.
 ---@async
 ---@param host string A name or a numeric address.
 ---@param port integer
@@ -153,6 +155,7 @@ function net.connect(host, port, given)
   return nil, host .. ": " .. message, code
 end
 
+---A path over 107 bytes fails with "ENAMETOOLONG".
 ---@async
 ---@param path string
 ---@return moonloop.Stream? stream
@@ -196,7 +199,7 @@ local function bind_to_any(bind, host, port, checked)
   return nil, message, code
 end
 
----Waits only to look up a name.
+---A name stands for its first usable address, IPv4 first. It waits only to look that up.
 ---@async
 ---@param host string A name, a numeric address, or "*" for every address of this machine.
 ---@param port integer 0 picks a free one.
@@ -220,7 +223,7 @@ function net.listen_unix(path, given)
   return core.listen(path, nil, check_options("listen_unix", given))
 end
 
----A UDP socket bound to the address. Waits only to look up a name.
+---A UDP socket, bound as by `listen`. `broadcast` allows sending to a broadcast address.
 ---@async
 ---@param host string As for `listen`.
 ---@param port integer
@@ -261,8 +264,6 @@ end
 ---@class moonloop.Listener
 local Listener = core.listener_methods
 
----Runs `handler(stream)` for each client in a supervised task, and closes the stream after it.
----Returns once the listener is closed and its clients have finished.
 Listener.serve = require "moonloop.internal.serve"
 
 return net

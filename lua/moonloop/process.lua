@@ -14,15 +14,15 @@ local DEFAULT_OUTPUT_LIMIT = 64 << 20
 local LINGER_SECONDS = 0.25
 
 ---@class moonloop.SpawnOptions
----@field cwd? string
+---@field cwd? string The working directory.
 ---@field env? table<string, string|false> Extends the environment; false unsets.
----@field stdin? "pipe"|"inherit"|"null"
----@field stdout? "pipe"|"inherit"|"null"
----@field stderr? "pipe"|"inherit"|"null"|"stdout"
+---@field stdin? "pipe"|"inherit"|"null" "pipe" by default; for `run` without `input`, "null".
+---@field stdout? "pipe"|"inherit"|"null" "pipe" by default.
+---@field stderr? "pipe"|"inherit"|"null"|"stdout" "pipe" by default; "stdout" merges the two.
 ---@field grace? number Seconds between TERM and KILL when it is closed; 2 by default.
 
 ---@class moonloop.RunOptions: moonloop.SpawnOptions
----@field input? string
+---@field input? string Is fed to the child, which may leave it unread.
 ---@field limit? number The most bytes to take from each of stdout and stderr; 64 MiB by default.
 
 ---@class moonloop.Exit
@@ -144,7 +144,8 @@ local function start(caller, argv, given)
   return (setmetatable(child, Child))
 end
 
----Waits until the child has exited, whatever its pipes do.
+---Waits until the child has exited, whatever its pipes do. A child blocks on a pipe that nobody
+---reads, so read them or make them "null". Close `stdin` to end its input.
 ---@async
 ---@return moonloop.Exit? exit
 ---@return string? message
@@ -241,8 +242,11 @@ local function communicate(child, input, limit)
   return result
 end
 
----Runs a program to its end, and returns how it ended and what it wrote. A non-zero exit code is a
----result, not a failure. Whatever it leaves running in its group is ended.
+---Runs a program to its end, reading both outputs while the input is fed. A non-zero exit code is a
+---result, not a failure, and an output that is not a pipe is nil. Past `limit`, which may be
+---`math.huge`, the child is ended and this fails with "EMSGSIZE". The result has all that the child
+---wrote; if a process that it started still holds the pipes, reading goes on for 0.25 s, and then
+---the child is closed. A cancellation closes the child, and is raised once that is done.
 ---@async
 ---@param argv (string|number)[]
 ---@param given? moonloop.RunOptions

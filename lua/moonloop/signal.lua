@@ -42,7 +42,7 @@ function signal.watch(...)
   return watch("watch", ...)
 end
 
----Catches the signals just for this wait.
+---Catches the signals just for this wait, and returns the first.
 ---@async
 ---@param ... string
 ---@return string name Such as "SIGHUP".

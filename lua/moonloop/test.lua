@@ -12,8 +12,8 @@ local stdio = require "moonloop.stdio"
 local test = {}
 
 ---@class moonloop.TestOptions
----@field virtual_time? boolean
----@field deadline? number In real seconds; 30 by default.
+---@field virtual_time? boolean Leave it off to wait for another process, which it would outrun.
+---@field deadline? number In real seconds, under virtual time too; 30 by default.
 ---@field allow_leftovers? boolean Leftover tasks are cancelled, and handles stay open.
 
 local DEFAULT_DEADLINE, CLEANUP_SECONDS = 30, 1
@@ -85,7 +85,8 @@ function test.assert_no_leftovers()
   check_handles({})
 end
 
----`ml.run` with a deadline, and in virtual time if asked. It checks nothing else.
+---`ml.run` with a deadline, and in virtual time if asked. It checks nothing else, and results and
+---errors pass unchanged.
 ---@param given moonloop.TestOptions?
 ---@param fn function
 ---@param ... any
@@ -170,7 +171,8 @@ function test.async(fn, given)
   end
 end
 
----Makes a luaunit suite that applies `test.async` to each test that is added to it.
+---Makes a luaunit suite that applies `test.async` to each function named "test..." that is added to
+---it. `setUp` and `tearDown` stay plain functions.
 ---@param given moonloop.TestOptions?
 ---@return table
 function test.suite(given)

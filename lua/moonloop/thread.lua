@@ -3,6 +3,8 @@ local core = require "moonloop.core"
 local errors = require "moonloop.internal.errors"
 local ml = require "moonloop"
 
+---@class moonloop.thread
+---@field cores integer How many processors the process may use.
 local thread = {
   Channel = core.Channel,
   ---How many processors this process may use.
@@ -103,7 +105,8 @@ local function run_in(pool, can_grow, fn, ...)
   return table.unpack(outcome.results, 1, outcome.results.n)
 end
 
----Runs at most `size` jobs at once. Its workers start when they are first needed.
+---Runs at most `size` jobs at once, in the order asked. Its workers start when they are first
+---needed, and are reused.
 ---@param size? integer `thread.cores` by default.
 ---@return moonloop.Pool
 function thread.Pool(size)
@@ -124,7 +127,8 @@ function Pool:run(fn, ...)
   return run_in(self, false, fn, ...)
 end
 
----Refuses new jobs. Each worker ends as soon as it has none.
+---Refuses new jobs. Those already asked for finish, and the workers end. A `<close>` variable and
+---the collector do the same.
 function Pool:close()
   errors.expect(getmetatable(self) == Pool, "close", "Pool", self)
   self.is_closed = true

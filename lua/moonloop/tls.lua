@@ -7,12 +7,13 @@ local settings_for = require "moonloop.internal.tls_settings"
 
 local tls = {}
 
+---[tls.md](tls.md#verification) explains `host`, `verify` and the choice of a certificate.
 ---@class moonloop.TlsOptions
 ---@field ca_file? string The authorities to trust, in place of the system's.
 ---@field ca_folder? string The same, as a folder that `openssl rehash` has indexed.
 ---@field cert_file? string The certificate to show, and then its chain.
 ---@field key_file? string Its key, unless that is in `cert_file`.
----@field alpn? string[] Protocols, the preferred one first.
+---@field alpn? string[] Protocols. The server's order decides; lists with none in common fail.
 ---@field verify? boolean|"chain"|"optional"
 ---@field handshake_timeout? number Seconds; 10 for a server, and no limit for a client.
 ---@field host? string For a client: the name to ask for and to verify.
@@ -21,7 +22,7 @@ local tls = {}
 ---@class moonloop.TlsConnectOptions: moonloop.TlsOptions, moonloop.ConnectOptions
 
 ---@class moonloop.TlsListenOptions: moonloop.TlsOptions, moonloop.ListenOptions
----@field on_handshake_failure? fun(message: string, code: string)
+---@field on_handshake_failure? fun(message: string, code: string) Without it, failures are dropped.
 
 ---@class moonloop.TlsWrapOptions: moonloop.TlsOptions
 ---@field server? boolean Take the server's part.
@@ -61,7 +62,7 @@ local function handshake(stream, settings)
   return nil, message, code
 end
 
----Puts TLS on a connected socket, and returns the same stream. A failure closes it.
+---Puts TLS on a TCP or Unix socket, and returns the same stream. A failure closes it.
 ---@async
 ---@param stream moonloop.Stream
 ---@param given moonloop.TlsWrapOptions
@@ -79,6 +80,7 @@ function tls.wrap(stream, given)
   return nil, message, code
 end
 
+---Connects, and returns the stream after the handshake.
 ---@async
 ---@param host string A name or a numeric address, which the server's certificate must be for.
 ---@param port integer
@@ -107,7 +109,8 @@ end
 ---@field server_name? string The name that the client asked for.
 ---@field peer_subject? string Of the peer's certificate, such as "CN=example.org".
 
----Returns nil for a stream that has no TLS, or is closed.
+---Returns nil for a stream that has no TLS, or is closed. The subject is written as in RFC 2253,
+---and proves nothing if `verify` is false.
 ---@param stream moonloop.Stream
 ---@return moonloop.TlsInfo?
 function tls.info(stream)
@@ -159,7 +162,8 @@ function tls.listen(host, port, given)
   return (setmetatable(listener, metatable))
 end
 
----As for a plain listener. The handshake runs in the client's task, before the handler.
+---As for a plain listener. The handshake runs in the client's task, before the handler, and so
+---counts towards `limit`.
 ---@async
 ---@param handler async fun(stream: moonloop.Stream)
 ---@param given? {limit: integer?}
@@ -186,8 +190,8 @@ local function prepare(listener, stream)
   is_ready = listener.secure(stream) and listener.ready:put_nowait(stream)
 end
 
----Returns the next client to finish its handshake. Those run in tasks of their own, so that a
----slow client holds up no other.
+---Takes connections while it waits, and returns the first to finish its handshake. The rest go on
+---in tasks of their own, for later calls, so that a slow client holds up no other.
 ---@async
 ---@return moonloop.Stream? client
 ---@return string? message

@@ -94,7 +94,8 @@ end
 
 local MAP_OPTIONS = { limit = options.LIMIT }
 
----Calls `fn(item)` for each item, each in a task of its own, at most `limit` at a time.
+---Calls `fn(item)` for each item, at most `limit` at a time; by default there is no limit. Each
+---item has a new task, which starts with the caller's `Local` values.
 ---@async
 ---@generic T
 ---@param list T[]
@@ -112,7 +113,10 @@ function batch.map(list, fn, given)
   end)
 end
 
----Returns the index and the results of the first to finish, and cancels the other functions.
+---Returns the index and the results of the first job to finish, which cancels the other functions
+---before any of them runs again. What a loser returns all the same is discarded. Once there is a
+---winner it is returned, even if the caller is then cancelled or a loser fails; that failure goes
+---to the exception handler. An empty list is an error.
 ---@async
 ---@param list moonloop.Job[]
 ---@return integer index

@@ -70,7 +70,8 @@ local function next_done(watch)
   return nil
 end
 
----For a generic `for`: gives each future once it is done, with its index in the list.
+---For a generic `for`: gives each future once it is done, with its index in the list. Leaving the
+---loop in any way removes its callbacks.
 ---@param list moonloop.Future[]
 ---@return async fun(): moonloop.Future?, integer? iterator
 ---@return nil
@@ -98,7 +99,8 @@ local WAIT_OPTIONS = { return_when = options.of_type("string"), timeout = option
 ---@field return_when? "ALL_COMPLETED"|"FIRST_COMPLETED"|"FIRST_EXCEPTION" In either case.
 ---@field timeout? number Seconds after which it returns anyway.
 
----Waits for futures without cancelling them or raising their errors.
+---Waits for futures, by default for all. Both results are in the order given. A cancellation is not
+---an exception, and an empty list is an error.
 ---@async
 ---@param list moonloop.Future[]
 ---@param given? moonloop.WaitOptions

@@ -8,28 +8,33 @@ local requests = {}
 ---@alias moonloop.HttpFields table<string, moonloop.HttpValue|moonloop.HttpValue[]>
 ---@alias moonloop.HttpBody string|moonloop.Stream|async fun(): string?, string?, string?
 
+---In bytes. A total that is not known is nil.
 ---@class moonloop.HttpProgress
 ---@field sent integer
 ---@field to_send? integer
 ---@field received integer
 ---@field to_receive? integer
 
+---`user:password@` in the URL is sent as Basic authentication, and left out of messages.
+---`stall_timeout` is how long a wait for the server may go without progress, connecting included;
+---the time that the program takes to read or to supply a body does not count. The environment's
+---proxy is set by http_proxy, https_proxy, all_proxy and no_proxy.
 ---@class moonloop.HttpOptions
----@field url? string
+---@field url? string Must start with http:// or https://.
 ---@field method? string "POST" with a body, and otherwise "GET".
----@field headers? moonloop.HttpFields
----@field query? moonloop.HttpFields
----@field form? moonloop.HttpFields
+---@field headers? moonloop.HttpFields CR, LF or NUL raises. user-agent is "moonloop" by default.
+---@field query? moonloop.HttpFields Encoded and added to the URL, sorted by name.
+---@field form? moonloop.HttpFields The same, as a URL-encoded body.
 ---@field body? moonloop.HttpBody
----@field max_body? number 256 MiB by default.
+---@field max_body? number For a string body, after decompression; 256 MiB by default.
 ---@field max_redirects? integer 10 by default. With 0, a redirect is returned like any response.
----@field stall_timeout? number 60 seconds by default.
+---@field stall_timeout? number 60 seconds by default; `math.huge` is for ever.
 ---@field progress? async fun(progress: moonloop.HttpProgress)
----@field proxy? string|false The environment's by default.
----@field decompress? boolean
----@field verify? boolean
----@field ca_file? string
----@field cert_file? string
+---@field proxy? string|false A URL, or false for none. The environment's by default.
+---@field decompress? boolean Ask for gzip or deflate, and decode the body. On by default.
+---@field verify? boolean false accepts any certificate. TLS is always 1.2 or later.
+---@field ca_file? string The only authorities to trust; by default SSL_CERT_FILE, or the system's.
+---@field cert_file? string A client certificate.
 ---@field key_file? string
 
 ---@class moonloop.HttpRequest: moonloop.HttpOptions

@@ -11,7 +11,10 @@ local WEAK_KEYS = { __mode = "k" }
 
 local locks = {}
 
----What `acquire` returns, for a <close> variable.
+---What `acquire` returns: it releases as a `<close>` variable. If the task has released by hand
+---inside that block, the end of the block leaves the next holder alone. A hold can be passed to
+---another task, to be closed there. That task must not also call a semaphore's `release`, which
+---adds a unit when the caller has acquired none.
 ---@class moonloop.Hold
 ---@field package source moonloop.Lock|moonloop.Semaphore|false False once it has been closed.
 ---@field package task moonloop.Task The one that acquired it.
@@ -62,6 +65,7 @@ local LockHold = hold_metatable(function(lock, hold)
   end
 end)
 
+---Admits one holder. It is not re-entrant.
 ---@return moonloop.Lock
 function locks.Lock()
   local lock = setmetatable({ hold = false }, Lock)
@@ -79,6 +83,7 @@ function Lock:acquire()
   return hold
 end
 
+---Releases by hand, from any task or callback. Raises if the lock is not held.
 function Lock:release()
   expect_lock(self, "release")
   if let_go[current_task()] == self then return end
@@ -111,6 +116,7 @@ local SemaphoreHold = hold_metatable(function(semaphore, hold)
   if semaphore.held[hold.task] then free_unit(semaphore, hold.task) end
 end)
 
+---Admits `units` holders, which may be 0.
 ---@param units? integer 1 by default.
 ---@return moonloop.Semaphore
 function locks.Semaphore(units)
@@ -135,6 +141,7 @@ function Semaphore:acquire()
   return hold
 end
 
+---Adds a unit, from any task or callback. It can go above the first count.
 function Semaphore:release()
   expect_semaphore(self, "release")
   free_unit(self, current_task())
@@ -167,6 +174,7 @@ end
 ---@field package waiters moonloop.WaitQueue
 local Event, expect_event = arguments.class("Event")
 
+---A flag, which starts clear.
 ---@return moonloop.Event
 function locks.Event()
   return setmetatable({ flag = false, waiters = WaitQueue("an event") }, Event)
@@ -190,6 +198,7 @@ function Event:is_set()
   return self.flag
 end
 
+---Waits until the event is set.
 ---@async
 ---@return true
 function Event:wait()
@@ -199,6 +208,7 @@ function Event:wait()
   return true
 end
 
+---`acquire`, `release` and `locked` are its lock's. The other calls raise unless that is held.
 ---@class moonloop.Condition
 ---@field package lock moonloop.Lock
 ---@field package waiters moonloop.WaitQueue
@@ -247,7 +257,9 @@ function Notification:__close()
   if self.is_unused then self.waiters:wake() end
 end
 
----Releases the lock until notified. Holds it again when it returns, and when it raises.
+---Releases the lock until notified. Holds it again when it returns, and when it raises a
+---cancellation. A task that is closed by force here cannot retake it, and its cleanup's `release`
+---then does nothing.
 ---@async
 ---@return true
 function Condition:wait()
@@ -284,6 +296,7 @@ function Condition:wait_for(predicate)
   end
 end
 
+---Wakes `count` waiters. If one is cancelled before its `wait` returns, the next is woken.
 ---@param count? integer 1 by default.
 function Condition:notify(count)
   expect_held(self, "notify")

@@ -186,6 +186,9 @@ local function is_smaller(a, b)
   return a < b
 end
 
+---A `Queue` that gives the least item first, and equal ones in the order of arrival. If `less`
+---raises, so does the call that was comparing, and the queue is unchanged. `less` must not wait,
+---put or get.
 ---@param capacity? integer Unbounded by default.
 ---@param less? fun(a: any, b: any): boolean `<` by default.
 ---@return moonloop.PriorityQueue

@@ -145,6 +145,8 @@ local function claim(future)
   if core.failure(future) then future:exception() end
 end
 
+---Runs `fn(...)` as the task `main`, shuts the loop down, and returns the task's results or raises
+---its error. The loop can then be used again.
 ---@param fn function
 ---@param ... any
 ---@return any ...

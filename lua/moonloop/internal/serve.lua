@@ -31,6 +31,10 @@ local function is_disconnect(stream, err)
   return err:find(core.stream_label(stream) .. ": ", 1, true) ~= nil
 end
 
+---Runs `handler(stream)` in a task for each client, and then closes the stream. Clients beyond
+---`limit` wait in the backlog. Returns once the listener is closed and its clients have finished;
+---cancelling it cancels them. A handler's error goes to the exception handler and spares the other
+---clients, unless it is the stream's own message for a client that has gone, which is dropped.
 ---@async
 ---@param listener moonloop.Listener
 ---@param handler fun(stream: moonloop.Stream)

@@ -8,6 +8,7 @@ local Local, expect_local = arguments.class("Local")
 
 local WEAK_KEYS, NO_VALUES = { __mode = "k" }, {}
 
+---The running task's value, or the default.
 ---@return any
 function Local:get()
   expect_local(self, "get")
@@ -28,6 +29,8 @@ function Local:set(value)
   core.set_context(values)
 end
 
+---A value that each task has for itself. A new task starts with the value that its creator has at
+---that moment. Callbacks and a script's top level share one set of values.
 ---@param default? any
 ---@return moonloop.Local
 return function(default)

@@ -12,7 +12,7 @@ local RULES = { follow_links = options.of_type("boolean"), skip = FUNCTION, on_e
 ---@alias moonloop.Skip fun(path: string, type: moonloop.FileType): any
 
 ---@class moonloop.WalkOptions
----@field follow_links? boolean
+---@field follow_links? boolean Give a link the type of its target, and enter linked folders.
 ---@field skip? moonloop.Skip Whether to leave out an entry, and all that is under it.
 ---@field on_error? fun(message: string, code: string) Is told of an unreadable folder.
 
@@ -52,7 +52,10 @@ local function type_of_next(level, path, follow_links)
   return target and not is_being_walked(level, target) and target.type or kind
 end
 
----Iterates over everything under a folder: in order of name, and a folder before its contents.
+---Iterates over the path and type of everything under a folder: in order of name, and a folder
+---before its contents. A folder that vanishes meanwhile counts as empty. One that cannot be read
+---raises, unless there is an `on_error`. With `follow_links`, a link that leads nowhere, or to a
+---folder that the walk is inside, stays a "link".
 ---@param root string
 ---@param given? moonloop.WalkOptions
 ---@return async fun(): string?, moonloop.FileType?

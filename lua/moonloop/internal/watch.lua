@@ -197,7 +197,8 @@ function Reading:__close()
   self.watch.is_reading = false
 end
 
----Waits for the next change. Returns nil once the watched folder itself has gone.
+---Waits for the next change; a cancelled read loses none. Returns nil once the watched folder
+---itself has gone, and that has been reported.
 ---@async
 ---@return moonloop.Change? change
 ---@return string? message
@@ -246,6 +247,7 @@ function Watch:events()
   end
 end
 
+---A waiting reader gets "ECANCELED". A `<close>` variable does the same.
 ---@return true
 function Watch:close()
   expect_watch(self, "close")
@@ -261,7 +263,9 @@ function Starting:__close()
   if self.watch then self.watch:close() end
 end
 
----Watches a file, or a folder and all that is under it. Nothing is missed once this has returned.
+---Watches a file, or a folder and all that is under it. The path must exist, and nothing is missed
+---once this has returned. `recursive = false` keeps to the folder's own entries. What `skip`
+---accepts is neither reported nor watched; it gets "directory" or "file", and must not wait.
 ---@async
 ---@param path string
 ---@param given? {recursive: boolean?, skip: moonloop.Skip?}

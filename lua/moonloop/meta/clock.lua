@@ -11,10 +11,12 @@ function core.Clock() end
 ---@class moonloop.Clock
 local Clock = {}
 
+---The sum of its steps.
 ---@return number
 function Clock:time() end
 
----Moves the clock on. What is due runs in the next turn.
+---Moves the clock on, and counts as one frame. It runs no Lua code: what is due runs in the next
+---turn.
 ---@param seconds number Finite, and not negative.
 function Clock:advance(seconds) end
 

@@ -25,9 +25,12 @@ function core.drive(purpose) end
 ---Raises where the loop cannot be turned.
 function core.check_can_turn() end
 
----Raises as any wait would on entry.
+---Raises where a wait would: in a cancelled scope, or in a place that cannot wait. Otherwise it
+---does nothing, and lets no other task run.
 function core.checkpoint() end
 
+---Whether this place can wait, cancelled or not. False in a callback, a finalizer or a forced
+---close.
 ---@return boolean
 function core.can_wait() end
 

@@ -49,7 +49,7 @@ function calls.stat(path) end
 ---@return string? code
 function calls.lstat(path) end
 
----Replaces `to` if that exists.
+---Replaces `to` if that exists. Between file systems it fails with "EXDEV".
 ---@async
 ---@param from string
 ---@param to string

@@ -50,17 +50,19 @@ function core.is_waiting(thread) end
 ---@class moonloop.Future
 local Future = {}
 
----Waits until the future is done, and returns its results or raises its error.
+---Waits until the future is done, and then acts as `result`. If it is done already, nothing else
+---runs meanwhile.
 ---@async
 ---@return any ...
 function Future:await() end
 
----Settles the future with any number of values. Raises if it is settled already.
+---Settles the future with any number of values, nils included. Raises if it is settled already,
+---unless by a cancellation, which the producer could not know of.
 ---@param ... any
 ---@return boolean settled False if it was cancelled.
 function Future:set_result(...) end
 
----Fails the future. Raises if it is settled already.
+---Fails the future, under the same rule as `set_result`.
 ---@param err any Not nil.
 ---@return boolean settled False if it was cancelled.
 function Future:set_exception(err) end
@@ -75,7 +77,7 @@ function Future:done() end
 ---@return boolean
 function Future:cancelled() end
 
----Returns the results or raises the error. Raises while pending.
+---Returns the results, or raises the error or a cancellation. Raises while pending.
 ---@return any ...
 function Future:result() end
 
@@ -83,10 +85,11 @@ function Future:result() end
 ---@return any
 function Future:exception() end
 
----Queues `fn(future)` when the future is done.
+---Queues `fn(future)` when the future is done, or now if it is.
 ---@param fn fun(future: moonloop.Future)
 function Future:add_done_callback(fn) end
 
+---Removes each registration of `fn`.
 ---@param fn function
 ---@return integer removed
 function Future:remove_done_callback(fn) end
@@ -95,11 +98,13 @@ function Future:remove_done_callback(fn) end
 ---@class moonloop.Task: moonloop.Future
 local Task = {}
 
----Asks the task to end: from now on each of its waits raises.
+---Asks the task to end: its present wait and each later one raise a cancellation, which carries
+---`reason`.
 ---@param reason? any
 ---@return boolean asked False if it was done.
 function Task:cancel(reason) end
 
+---Its name in reports: "Task-1", "Task-2" and so on by default.
 ---@return string
 function Task:get_name() end
 

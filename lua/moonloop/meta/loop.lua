@@ -12,7 +12,8 @@ function core.get_running_loop() end
 ---@return number
 function core.time() end
 
----Waits at least `delay` seconds, and returns `...`. A delay of 0 yields for one turn.
+---Waits at least `delay` seconds, and returns `...`. A delay of 0 or less lets exactly one turn
+---pass.
 ---@async
 ---@param delay number
 ---@param ... any
@@ -29,7 +30,7 @@ function core.sleep_until(when, ...) end
 ---@class moonloop.Loop
 local Loop = {}
 
----Queues `fn(...)` for the next turn.
+---Queues `fn(...)` for the next turn. It cannot be cancelled.
 ---@param fn function
 ---@param ... any
 function Loop:call_soon(fn, ...) end
@@ -52,6 +53,7 @@ function Loop:call_at(when, fn, ...) end
 ---@return number
 function Loop:time() end
 
+---As `ml.Future`.
 ---@return moonloop.Future
 function Loop:create_future() end
 
@@ -61,7 +63,8 @@ function Loop:create_future() end
 ---@return moonloop.Task
 function Loop:create_task(fn, ...) end
 
----Runs one turn, and never blocks.
+---Runs one turn, and never blocks: for a host's own frame loop. The first step always runs, and
+---those that the budget leaves keep their order. A task's error never comes out of it.
 ---@param budget? number Seconds after which no further step starts.
 ---@return boolean has_work
 ---@return boolean is_ready Whether some of it can run now.
@@ -70,10 +73,12 @@ function Loop:tick(budget) end
 ---Ends the blocking run after this turn.
 function Loop:stop() end
 
+---Whether the loop is turning.
 ---@return boolean
 function Loop:is_running() end
 
----In virtual time the clock stands still, and jumps to the next timer when nothing else can run.
+---For tests. The clock stands still, and jumps to the next timer once nothing is ready and no job,
+---connect or write is under way.
 ---@param on boolean
 function Loop:set_virtual_time(on) end
 

@@ -62,6 +62,7 @@ function core.client_body(handler, is_expected) end
 ---@class moonloop.Listener
 local Listener = {}
 
+---Returns the next client. Several tasks may accept.
 ---@async
 ---@return moonloop.Stream? client
 ---@return string? message

@@ -56,13 +56,14 @@ function Process:close() end
 ---@class moonloop.SignalWatch
 local SignalWatch = {}
 
----Takes the oldest signal that has come, or waits for one. Fails once the watch is closed.
+---Takes the oldest signal that has come, or waits for one; a cancelled wait takes none. Fails with
+---"ECANCELED" if the watch is closed meanwhile, and "EBADF" afterwards.
 ---@async
 ---@return string? name
 ---@return string? message
 ---@return string? code
 function SignalWatch:wait() end
 
----Gives the signals back to their previous handlers.
+---When a signal's last watch closes, its previous handler is back.
 ---@return true
 function SignalWatch:close() end

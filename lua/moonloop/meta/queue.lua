@@ -9,6 +9,8 @@ local core = {}
 ---@return moonloop.Queue
 function core.Queue(capacity) end
 
+---`#queue` is the number of items. The `_nowait` calls work outside tasks, and do not stand in line
+---behind waiting tasks.
 ---@class moonloop.Queue
 ---@operator len: integer
 local Queue = {}
@@ -35,7 +37,8 @@ function Queue:put_nowait(item) end
 ---@return "closed"?
 function Queue:get_nowait() end
 
----Refuses further items. Those inside can still be taken.
+---Refuses further items: putting gives `nil, "closed"`, and so does getting once the queue is
+---empty. A `<close>` variable does the same.
 function Queue:close() end
 
 ---For a `for` loop over the items, which ends when the queue is closed and empty.
@@ -48,11 +51,12 @@ function Queue:items() end
 ---@return moonloop.WaitQueue
 function core.WaitQueue(what, owner) end
 
----Private: the line of tasks behind a lock or an event. Its length counts those not yet woken.
+---A line of waiting tasks. Its length counts those not yet woken.
 ---@class moonloop.WaitQueue
 ---@operator len: integer
 local WaitQueue = {}
 
+---Waits at the back of the line.
 ---@async
 ---@return boolean singly True after `wake`, false after `wake_all`.
 function WaitQueue:wait() end
@@ -62,6 +66,7 @@ function WaitQueue:wait() end
 ---@return integer woken
 function WaitQueue:wake(count) end
 
+---Wakes every task. These wakes are not passed on.
 function WaitQueue:wake_all() end
 
 ---How many tasks `wake` has woken that have not resumed yet.

@@ -4,7 +4,8 @@
 ---@class moonloop.core
 local core = {}
 
----Returns the results of `fn(...)`, or cancels it after `seconds` and raises a timeout error.
+---Calls `fn(...)` in this task. Returns its results, or cancels it after `seconds` and raises a
+---timeout error.
 ---@async
 ---@param seconds number
 ---@param fn async fun(...: any): any ...
@@ -20,7 +21,7 @@ function core.timeout(seconds, fn, ...) end
 ---@return any ...
 function core.timeout_at(when, fn, ...) end
 
----`timeout`, but its own deadline returns `nil, message, "ETIMEDOUT"`.
+---`timeout`, but its own deadline returns `nil, message, "ETIMEDOUT"`. Other errors pass through.
 ---@async
 ---@param seconds number
 ---@param fn async fun(...: any): any ...
@@ -28,7 +29,7 @@ function core.timeout_at(when, fn, ...) end
 ---@return any ...
 function core.try_timeout(seconds, fn, ...) end
 
----Calls `fn(...)` where outer cancellations do not reach it.
+---Calls `fn(...)` where outer cancellations do not reach it. Timeouts inside it work.
 ---@param fn async fun(...: any): any ...
 ---@param ... any
 ---@return any ...
@@ -50,7 +51,7 @@ function core.is_cancelled(err) end
 function core.is_timeout(err) end
 
 ---Calls `fn(group)`, waits for the group's tasks, and returns the results of `fn`. The first
----failure cancels the rest, and is raised.
+---failure cancels the rest, and is raised. In a cancelled scope it raises without calling `fn`.
 ---@async
 ---@param fn async fun(group: moonloop.TaskGroup): any ...
 ---@return any ...
@@ -87,10 +88,11 @@ local Supervisor = {}
 ---@return moonloop.Task
 function Supervisor:create_task(fn, ...) end
 
----Cancels its tasks and child supervisors, later ones too.
+---Cancels its tasks and child supervisors. It works outside a task, and is final: later tasks start
+---cancelled.
 function Supervisor:cancel() end
 
----Waits until no task is left.
+---Waits until it and its child supervisors have no tasks.
 ---@async
 function Supervisor:join() end
 

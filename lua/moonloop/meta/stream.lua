@@ -49,7 +49,8 @@ function Stream:read_some(most) end
 ---@return string? code
 function Stream:read_exactly(count) end
 
----Consumes and omits the separator. Fails with "EOF" if the stream ends first.
+---Returns what comes before the separator, which is consumed too. Fails with "EOF" if the stream
+---ends first.
 ---@async
 ---@param separator string
 ---@return string? data
@@ -57,7 +58,7 @@ function Stream:read_exactly(count) end
 ---@return string? code
 function Stream:read_until(separator) end
 
----The iterator raises on a failure.
+---Iterates over `read`, and raises on a failure.
 ---@param format? "l"|"L"|integer
 ---@return async fun(): string?
 function Stream:lines(format) end
@@ -66,12 +67,13 @@ function Stream:lines(format) end
 ---@return async fun(): string?
 function Stream:chunks() end
 
----A read that needs more than this fails with "EMSGSIZE".
+---A read that needs more than this fails with "EMSGSIZE". The default is 64 MiB, and none for files
+---and `stdin`. Set it lower for peers that you do not trust.
 ---@param bytes number `math.huge` for no limit.
 ---@return moonloop.Stream self
 function Stream:set_limit(bytes) end
 
----Takes all of the pieces or none, first waiting if too much is unsent.
+---Takes all of the pieces or none, first waiting if 64 KiB or more is unsent.
 ---@async
 ---@param ... string|number
 ---@return moonloop.Stream? self
@@ -86,14 +88,15 @@ function Stream:write(...) end
 ---@return string? code
 function Stream:flush() end
 
----Flushes, and tells the peer that no more will come. Reading goes on.
+---Flushes, and tells the peer that no more will come. Reading goes on; writing fails with "EPIPE".
 ---@async
 ---@return moonloop.Stream? self
 ---@return string? message
 ---@return string? code
 function Stream:shutdown() end
 
----Sends what is left, and closes. Where it cannot wait, sending goes on in the background.
+---Sends what is left, and closes. Returns the write failure if there is one, or "ETIMEDOUT" when
+---its patience ends. A `<close>` variable raises a failure that nobody was told of.
 ---@param patience? number Seconds without progress after which it gives up; 30 by default.
 ---@return true? closed
 ---@return string? message
@@ -123,5 +126,6 @@ function Stream:address() end
 ---@return string? code
 function Stream:peer_address() end
 
+---Tells whether to draw progress or colours.
 ---@return boolean
 function Stream:is_terminal() end

@@ -4,7 +4,7 @@
 ---@class moonloop.core
 local core = {}
 
----A Queue that threads can share. Its items are copied.
+---A Queue that threads can share. Its items are copied. Closing it closes it for every thread.
 ---@class moonloop.Channel: moonloop.Queue
 ---@operator len: integer
 
