@@ -17,6 +17,7 @@ local passing = {
 ---@param thread thread
 ---@return "running"|"suspended"|"normal"|"dead"
 function passing.status(thread)
+  errors.expect(type(thread) == "thread", "status", "coroutine", thread)
   return core.is_waiting(thread) and "normal" or status(thread)
 end
 
@@ -24,6 +25,7 @@ end
 ---@return boolean ok
 ---@return any error
 function passing.close(thread)
+  errors.expect(type(thread) == "thread", "close", "coroutine", thread)
   if core.is_waiting(thread) then errors.misuse("cannot close a coroutine that is awaiting") end
   return close(thread)
 end
