@@ -230,7 +230,34 @@ function TestScripts.test_a_worker_that_cannot_start_fails_its_job()
     result.stderr,
     "a worker failed: module 'moonloop.internal.worker' not found"
   )
-  lu.assertStrContains(result.stderr, "the worker thread ended before its job did")
+  lu.assertStrContains(
+    result.stderr,
+    "the worker thread ended before its job did: module 'moonloop"
+  )
+end
+
+function TestScripts.test_a_worker_short_of_descriptors_says_so_and_leaks_none()
+  local source = [[
+    local ml, thread = require "moonloop", require "moonloop.thread"
+    local files = {}
+    local function take_all()
+      repeat
+        local file = io.open("/dev/null")
+        files[#files + 1] = file
+      until not file
+      return #files
+    end
+    local kept <close> = thread.Pool()
+    kept:run(function() end)
+    collectgarbage("stop")
+    local most = take_all()
+    for spare = 1, 3 do
+      for _ = 1, spare do table.remove(files):close() end
+      local _, err = pcall(thread.run, function() end)
+      print(err:match("too many open files"), most - take_all())
+    end]]
+  local result = support.script(source, "ulimit -n 64; " .. support.command)
+  lu.assertEquals(result.stdout, ("too many open files\t0\n"):rep(3), result.stderr)
 end
 
 function TestScripts.test_a_workers_watch_survives_another_states_runs()

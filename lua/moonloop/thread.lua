@@ -15,7 +15,7 @@ local thread = {
 local LONG_LIVED_SECONDS = 0.1
 
 ---@class moonloop.Worker
----@field thread {close: fun(self: any)}
+---@field thread {close: fun(self: any), cause: fun(self: any): string}
 ---@field jobs moonloop.Channel
 ---@field outcomes moonloop.Channel
 
@@ -99,7 +99,9 @@ local function run_in(pool, can_grow, fn, ...)
   core.put_job(worker.jobs, job)
   lease.is_running = true
   local outcome = core.get_job(worker.outcomes)
-  if not outcome then errors.misuse("the worker thread ended before its job did") end
+  if not outcome then
+    errors.misuse("the worker thread ended before its job did: %s", worker.thread:cause())
+  end
   lease.is_running = false
   if not outcome.results then raise(outcome) end
   return table.unpack(outcome.results, 1, outcome.results.n)

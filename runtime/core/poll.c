@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "core/completer.h"
 #include "core/core.h"
@@ -177,10 +178,17 @@ static void fill_closed_standard_descriptors(void) {
     if (fcntl(fd, F_GETFD) < 0) (void)open("/dev/null", fd == 0 ? O_WRONLY : O_RDONLY);
 }
 
+/* When it fails, an older libuv leaves its polling descriptor open. */
+static int open_libuv(uv_loop_t *libuv) {
+  int status = uv_loop_init(libuv);
+  if (status < 0 && uv_backend_fd(libuv) > STDERR_FILENO) close(uv_backend_fd(libuv));
+  return status;
+}
+
 int ml_poll_open(ml_loop *loop, uv_loop_t *borrowed) {
   fill_closed_standard_descriptors();
   loop->libuv = borrowed ? borrowed : &loop->own_libuv;
-  int status = borrowed ? 0 : uv_loop_init(loop->libuv);
+  int status = borrowed ? 0 : open_libuv(loop->libuv);
   if (status < 0) return status;
   status = uv_async_init(loop->libuv, &loop->wake, on_wake);
   if (status < 0) {

@@ -20,10 +20,16 @@ enum { STACK_BYTES = 8 << 20 };
 
 typedef struct worker worker;
 
+/* Why a worker failed outside any job; empty if it did not. */
+typedef struct {
+  char text[128];
+} cause;
+
 /* What Lua holds. Closing it stops the worker, which ends in its own time. */
 typedef struct {
   ml_handle handle;
   worker *worker; /* NULL once reaped */
+  cause cause;    /* once reaped */
 } leash;
 
 typedef struct {
@@ -48,6 +54,7 @@ struct worker {
   ml_bell bell;
   ml_brake brake;
   ml_link reports;
+  cause cause;
   bool is_stopped, has_ended;
   bool is_abandoned; /* by the parent, so the thread frees this */
 };
@@ -141,14 +148,22 @@ static int serve(lua_State *L) {
   return 0;
 }
 
+/* For the error on top of the stack. */
+static void report_failure(worker *self, lua_State *L) {
+  pthread_mutex_lock(&self->lock);
+  if (lua_type(L, -1) == LUA_TSTRING)
+    (void)snprintf(self->cause.text, sizeof self->cause.text, "%s", lua_tostring(L, -1));
+  pthread_mutex_unlock(&self->lock);
+  ml_log_error(L, &(moonloop_options){.log = send_report, .data = self}, "a worker failed");
+}
+
 static void *run_thread(void *data) {
   worker *self = data;
   lua_State *L = luaL_newstate();
   if (L) {
     lua_pushcfunction(L, serve);
     lua_pushlightuserdata(L, self);
-    if (lua_pcall(L, 1, 0, 0) != LUA_OK && !is_stopped(self))
-      ml_log_error(L, &(moonloop_options){.log = send_report, .data = self}, "a worker failed");
+    if (lua_pcall(L, 1, 0, 0) != LUA_OK && !is_stopped(self)) report_failure(self, L);
     lua_close(L);
   }
   for (size_t i = 0; i < self->setup->channel_count; i++)
@@ -190,7 +205,10 @@ static void pass_on_reports(worker *self) {
 static void let_go(worker *self) {
   ml_unlink(&self->resource.link);
   ml_bell_silence(&self->bell);
-  if (self->leash) self->leash->worker = NULL;
+  if (self->leash) {
+    self->leash->worker = NULL;
+    self->leash->cause = self->cause;
+  }
   bool has_ended = self->has_ended;
   self->is_abandoned = !has_ended;
   if (!has_ended) pthread_detach(self->thread);
@@ -306,6 +324,17 @@ static int start_worker(lua_State *L) {
   return 1;
 }
 
+static int push_cause(lua_State *L) {
+  leash *leash = ml_check_handle(L, 1, &leash_type);
+  if (leash->worker) {
+    pthread_mutex_lock(&leash->worker->lock);
+    leash->cause = leash->worker->cause;
+    pthread_mutex_unlock(&leash->worker->lock);
+  }
+  lua_pushstring(L, leash->cause.text[0] ? leash->cause.text : "no cause is known");
+  return 1;
+}
+
 static int count_cores(lua_State *L) {
   cpu_set_t allowed;
   lua_pushinteger(L, sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1);
@@ -322,6 +351,7 @@ void ml_open_worker(lua_State *L) {
                                        {"count_cores", count_cores},
                                        {"is_time_virtual", is_time_virtual},
                                        {NULL, NULL}};
-  ml_define_handle_type(L, &leash_type, NULL, NULL);
+  static const luaL_Reg methods[] = {{"cause", push_cause}, {NULL, NULL}};
+  ml_define_handle_type(L, &leash_type, methods, NULL);
   ml_add_functions(L, functions);
 }

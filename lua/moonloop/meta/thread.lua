@@ -25,7 +25,7 @@ function core.get_job(channel) end
 
 ---Starts a thread, which closes the setup's channels when it ends. Closing the result stops it.
 ---@param setup {path: string, cpath: string, preload: table}
----@return {close: fun(self: any)}?
+---@return {close: fun(self: any), cause: fun(self: any): string}?
 ---@return string? message
 function core.start_worker(setup) end
 
