@@ -3,6 +3,7 @@
 # make test            the tests; also test-module and test-sanitized, each with TESTS='...'
 # make install         see tools/install.mk; test-install tries every way to install
 # make game            plays the example game
+# make reference       writes docs/reference.md from the annotations
 # make format, lint    see tools/lint.mk
 # make setup GOAL...   first installs the Debian packages that the other goals need
 
@@ -126,5 +127,5 @@ test-sanitized: | $(AFTER_SETUP)
 clean:
 	$(RM) -r $(BUILD)
 
-include tools/install.mk $(wildcard runtime/*/build.mk tests/*/build.mk) tools/lint.mk
+include tools/install.mk tools/reference.mk $(wildcard runtime/*/build.mk tests/*/build.mk) tools/lint.mk
 -include $(wildcard $(BUILD)/obj/*/*.d)

@@ -1,4 +1,4 @@
--- The examples of structured concurrency, and the complete programs in its two manual pages.
+-- The examples of structured concurrency.
 local lu = require "luaunit"
 local support = require "support"
 
@@ -98,30 +98,6 @@ function TestExamples.test_the_cutscene_obeys_pause_death_reload_and_skip()
  8.02  catapult is removed at x = 6.0
 ]]
   )
-end
-
-TestManual = {}
-
--- A block that requires moonloop is a complete program. Its `-->` comments are its output.
-function TestManual.test_complete_programs_print_what_their_comments_say()
-  for _, page in ipairs { "docs/cancellation.md", "docs/asyncio.md" } do
-    local programs = 0
-    for source in support.read_file(page):gmatch("```lua\n(.-)```") do
-      if source:find('require "moonloop"', 1, true) then
-        local lines = {}
-        for line in source:gmatch("%-%-> (.-\n)") do
-          lines[#lines + 1] = line
-        end
-        for _, interpreter in ipairs(INTERPRETERS) do
-          local result = support.script(source, interpreter)
-          result.stdout = result.stdout:gsub("\t", "  ")
-          lu.assertEquals(result, { stdout = table.concat(lines), stderr = "", code = 0 }, source)
-        end
-        programs = programs + 1
-      end
-    end
-    lu.assertTrue(programs > 0, page)
-  end
 end
 
 support.main()

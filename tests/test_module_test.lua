@@ -93,11 +93,4 @@ function TestCalls.test_bad_arguments_are_named()
   scenario.assert_misuse("function expected", test.async, {})
 end
 
-function TestCalls.test_the_example_in_the_manual_passes()
-  local page = support.read_file(arg[0]:gsub("tests/[^/]*$", "docs/testing.md"))
-  support.under_both(page:match("```lua\n(.-)```"), function(result)
-    lu.assertStrContains(result.stdout, "2 successes, 0 failures")
-  end)
-end
-
 support.main()

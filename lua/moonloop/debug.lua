@@ -38,6 +38,7 @@ function inside.enable(seconds)
   core.set_debug(seconds or SLOW_SECONDS, report_collected)
 end
 
+---Turns debug mode off.
 function inside.disable()
   core.set_debug(0)
 end

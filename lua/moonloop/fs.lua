@@ -63,7 +63,7 @@ end
 ---with "EEXIST". A folder fails with "EISDIR".
 ---@async
 ---@param path string
----@param mode? string As for `io.open`; or "wx" or "w+x", which fail if the file exists.
+---@param mode? string As for `io.open`; or "wx" or "w+x".
 ---@return moonloop.Stream? stream
 ---@return string? message
 ---@return string? code

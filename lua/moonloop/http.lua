@@ -273,6 +273,7 @@ function http.request(given)
   return fetch(requests.new("request", given))
 end
 
+---`request`, as a GET.
 ---@async
 ---@param url string
 ---@param given? moonloop.HttpOptions
@@ -283,6 +284,7 @@ function http.get(url, given)
   return fetch(requests.new("get", given, { url = url, method = "GET" }))
 end
 
+---`request`, as a POST.
 ---@async
 ---@param url string
 ---@param body? moonloop.HttpBody|moonloop.HttpFields A table is sent as a form.

@@ -27,7 +27,7 @@ local LINGER_SECONDS = 0.25
 
 ---@class moonloop.Exit
 ---@field code? integer nil if a signal ended it.
----@field signal? string Such as "SIGKILL".
+---@field signal? string Such as "SIGKILL"; nil if there is a code.
 
 ---@class moonloop.RunResult: moonloop.Exit
 ---@field stdout? string

@@ -10,17 +10,17 @@ local dump = {}
 ---@field name string
 ---@field state "running"|"ready"|"waiting"
 ---@field cancelled boolean Its waits raise, by its own cancellation or a scope's.
----@field supervised boolean
+---@field supervised boolean Whether a Supervisor owns it.
 ---@field parent? moonloop.Task The one whose task group it is in.
----@field children moonloop.TaskInfo[]
+---@field children moonloop.TaskInfo[] The tasks in its own groups.
 ---@field defined_at? string The "file:line" of its function.
 ---@field created_at? string The line that created it, if debug mode was on then.
----@field waits_for? string
+---@field waits_for? string The wait in words.
 ---@field object? any The lock, queue, future, task or handle that it waits for.
 ---@field holders? moonloop.Task[] Who holds that, for a lock or a semaphore.
 ---@field seconds_left? number Of its sleep.
 ---@field timeout? number Seconds until the nearest timeout around its wait.
----@field stack string[] Innermost first.
+---@field stack string[] Each "file:line", innermost first.
 
 ---@class moonloop.Counters
 ---@field time number
@@ -104,6 +104,7 @@ local function wait_describer()
   end
 end
 
+---What `dump` shows, as data.
 ---@return moonloop.Snapshot
 function dump.snapshot()
   local counters, callback = core.counters(), split(core.callback_frames())
@@ -145,6 +146,7 @@ local function headline(info)
   return table.concat(parts, "; ")
 end
 
+---The tree of tasks as text, with what each waits for.
 ---@return string
 function dump.text()
   local snapshot = dump.snapshot()

@@ -73,6 +73,7 @@ function locks.Lock()
   return lock
 end
 
+---Waits for its turn.
 ---@async
 ---@return moonloop.Hold
 function Lock:acquire()
@@ -128,6 +129,7 @@ function locks.Semaphore(units)
   return semaphore
 end
 
+---Waits for its turn, and takes a unit.
 ---@async
 ---@return moonloop.Hold
 function Semaphore:acquire()
@@ -222,6 +224,7 @@ local function expect_held(condition, method)
   errors.misuse("cannot call %s on a condition whose lock is not held", method)
 end
 
+---Lets tasks wait for a change to what a lock guards. Without `lock`, it makes its own.
 ---@param lock? moonloop.Lock
 ---@return moonloop.Condition
 function locks.Condition(lock)

@@ -34,6 +34,7 @@
 ---@field remove_now fun(path: string): true?, string?, string?
 local calls = {}
 
+---Describes what is at `path`, following links.
 ---@async
 ---@param path string
 ---@return moonloop.FileInfo? info
@@ -76,6 +77,7 @@ function calls.link(target, path) end
 ---@return string? code
 function calls.symlink(target, path) end
 
+---The text of a symbolic link.
 ---@async
 ---@param path string
 ---@return string? target

@@ -42,10 +42,12 @@ function core.shield(fn, ...) end
 ---@return any ...
 function core.try(fn, ...) end
 
+---Whether an error value of any type is a cancellation.
 ---@param err any
 ---@return boolean
 function core.is_cancelled(err) end
 
+---Whether an error value of any type is a timeout.
 ---@param err any
 ---@return boolean
 function core.is_timeout(err) end

@@ -95,8 +95,9 @@ function Stream:flush() end
 ---@return string? code
 function Stream:shutdown() end
 
----Sends what is left, and closes. Returns the write failure if there is one, or "ETIMEDOUT" when
----its patience ends. A `<close>` variable raises a failure that nobody was told of.
+---Waits, where it can, until what is left is sent, and closes. Returns the write failure if there
+---is one, or "ETIMEDOUT" when its patience ends. A `<close>` variable raises a failure that nobody
+---was told of.
 ---@param patience? number Seconds without progress after which it gives up; 30 by default.
 ---@return true? closed
 ---@return string? message
