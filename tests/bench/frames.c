@@ -1,5 +1,4 @@
-/* What a game's frame costs. Build it with `make build/bench/frames`, and run it on a quiet
- * machine. */
+/* What a game's frame costs. Run `make bench ROWS=frames` on a quiet machine. */
 #include <lauxlib.h>
 #include <lualib.h>
 #include <stdlib.h>

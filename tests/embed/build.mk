@@ -1,4 +1,4 @@
-# The C hosts that tests/embed_test.lua runs, and the frame benchmark.
+# The C hosts that tests/embed_test.lua runs.
 
 TEST_PACKAGES += g++
 EMBED_HOSTS = $(addprefix $(BUILD)/embed/,api driving lifetime memory threads unload cxx)
@@ -25,10 +25,6 @@ $(BUILD)/embed/unload: $(BUILD)/embed/unload.o $(BUILD)/embed/cases.o | module
 
 $(BUILD)/embed/cxx: tests/embed/cxx.cpp $(BUILD)/embed/cases.o $(BUILD)/libmoonloop.a
 	$(CXX) -std=c++11 -pedantic $(EMBED_FLAGS) $^ $(EMBED_LIBS) -o $@
-
-$(BUILD)/bench/frames: tests/bench/frames.c $(BUILD)/libmoonloop.a
-	@mkdir -p $(@D)
-	$(CC) -std=c11 $(EMBED_FLAGS) $^ $(EMBED_LIBS) -o $@
 
 # The threaded hosts under ThreadSanitizer, whose fixed memory layout can clash with a random one.
 test-races: | $(AFTER_SETUP)

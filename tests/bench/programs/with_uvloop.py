@@ -1,0 +1,115 @@
+"""asyncio on uvloop. ../run.lua says how it is called."""
+import asyncio
+import resource
+import sys
+import time
+
+import uvloop
+
+HOST = "127.0.0.1"
+
+
+async def together(count, fn, meanwhile=lambda tasks: None):
+    tasks = [asyncio.create_task(fn()) for _ in range(count)]
+    await asyncio.sleep(0)
+    meanwhile(tasks)
+    for task in tasks:
+        try:
+            await task
+        except asyncio.CancelledError:
+            pass
+
+
+async def group(count):
+    async def nothing():
+        pass
+
+    async with asyncio.TaskGroup() as tasks:
+        for _ in range(count):
+            tasks.create_task(nothing())
+
+
+async def lock(count):
+    shared = asyncio.Lock()
+
+    async def hold():
+        for _ in range(count // 100):
+            async with shared:
+                await asyncio.sleep(0)
+
+    await together(100, hold)
+
+
+async def event(count):
+    shared = asyncio.Event()
+    await together(count, shared.wait, lambda tasks: shared.set())
+
+
+async def cancel(count):
+    # A future each: cancelling one waiter would cancel a shared one.
+    async def wait():
+        await asyncio.Future()
+
+    def cancel_all(tasks):
+        for i in range(count):
+            tasks[i * 7919 % count].cancel()
+
+    await together(count, wait, cancel_all)
+
+
+async def dribble(count):
+    async def send(_, writer):
+        for _ in range(count):
+            writer.write(b"0123456789abcde\r")
+            await asyncio.sleep(0)
+        writer.write(b"\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(send, HOST, 0) as server:
+        address = server.sockets[0].getsockname()
+        reader, writer = await asyncio.open_connection(*address, limit=1 << 26)
+        assert len(await reader.readuntil(b"\r\n\r\n")) == count * 16 + 4
+        writer.close()
+
+
+async def lateness(milliseconds, count, busy):
+    delay, late = milliseconds / 1000, []
+
+    async def spin():
+        while len(late) < count:
+            await asyncio.sleep(0)
+
+    load = asyncio.create_task(together(busy, spin))
+    for _ in range(count):
+        start = time.perf_counter()
+        await asyncio.sleep(delay)
+        late.append(time.perf_counter() - start - delay)
+    await load
+    print(*late)
+
+
+class Echo(asyncio.Protocol):
+    def connection_made(self, transport):
+        self.write = transport.write
+
+    def data_received(self, data):
+        self.write(data)
+
+
+async def echo():
+    server = await asyncio.get_running_loop().create_server(Echo, HOST, 0)
+    print(server.sockets[0].getsockname()[1], flush=True)
+    await server.serve_forever()
+
+
+async def main(case, numbers):
+    if case in (lateness, echo):
+        return await case(*numbers)
+    for size in numbers:
+        start = time.process_time()
+        await case(size)
+        print(time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+
+
+uvloop.install()
+asyncio.run(main(globals()[sys.argv[1]], [int(word) for word in sys.argv[2:]]))
