@@ -208,6 +208,30 @@ function TestScripts.test_run_does_not_queue_for_ever_behind_long_lived_jobs()
   )
 end
 
+function TestScripts.test_run_is_ever_slower_to_add_threads()
+  workers.assert_prints(
+    "true\n",
+    [[
+    local started, gate = thread.Channel(), thread.Channel()
+    ml.run(ml.task_group, function(group)
+      local began = loop:time()
+      for _ = 1, 4 * thread.cores do
+        group:create_task(thread.run, function(a, b) a:put(true); b:get() end, started, gate)
+      end
+      for _ = 1, 4 * thread.cores do started:get() end
+      print(loop:time() - began >= 0.1 + 0.2 + 0.3)
+      gate:close()
+    end)]]
+  )
+end
+
+function TestScripts.test_a_printing_worker_ends_with_its_reader()
+  local source = 'require("moonloop.thread").run(function() while true do print "y" end end)'
+  local pipeline = "{ timeout 30 %s -e %s; echo $? >&2; } | head -1"
+  local result = support.shell(pipeline:format(support.command, support.quote(source)))
+  lu.assertEquals(result, { stdout = "y\n", stderr = "141\n", code = 0 })
+end
+
 function TestScripts.test_a_workers_reports_reach_the_parents_log()
   local result = support.script [[
     require("moonloop.thread").run(function()

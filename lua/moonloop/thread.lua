@@ -11,7 +11,8 @@ local thread = {
   cores = core.count_cores(),
 }
 
--- After this long, a job of `thread.run` no longer makes others queue.
+-- After this long, a job of `thread.run` no longer makes others queue. It is multiplied by the jobs
+-- running for each core, so that a batch of slow ones stops gaining threads.
 local LONG_LIVED_SECONDS = 0.1
 
 ---@class moonloop.Worker
@@ -36,6 +37,7 @@ end
 ---@class moonloop.Pool
 ---@field package size integer
 ---@field package slots moonloop.Semaphore
+---@field package running integer
 ---@field package idle moonloop.Worker[]
 ---@field package is_closed? boolean
 local Pool = { __name = "Pool" }
@@ -62,6 +64,7 @@ function Lease:__close()
   if self.timer then self.timer:cancel() end
   give_up_slot(self)
   if not worker then return end
+  pool.running = pool.running - 1
   if self.is_running or pool.is_closed or #pool.idle >= pool.size then
     worker.thread:close()
   else
@@ -91,10 +94,11 @@ local function run_in(pool, can_grow, fn, ...)
   if not (can_grow and core.is_time_virtual()) then
     pool.slots:acquire()
     lease.has_slot = true
-    lease.timer = can_grow and core.loop:call_later(LONG_LIVED_SECONDS, give_up_slot, lease) or nil
+    local seconds = LONG_LIVED_SECONDS * (1 + pool.running // pool.size)
+    lease.timer = can_grow and core.loop:call_later(seconds, give_up_slot, lease) or nil
   end
   local worker = table.remove(pool.idle) or start_worker()
-  lease.worker = worker
+  lease.worker, pool.running = worker, pool.running + 1
   local job = { fn = fn, arguments = table.pack(...), path = package.path, cpath = package.cpath }
   core.put_job(worker.jobs, job)
   lease.is_running = true
@@ -115,7 +119,7 @@ function thread.Pool(size)
   if size == nil then size = thread.cores end
   local count = type(size) == "number" and math.tointeger(size) or 0
   errors.expect(count >= 1, "Pool", "whole number of at least 1", size)
-  return setmetatable({ size = count, slots = ml.Semaphore(count), idle = {} }, Pool)
+  return setmetatable({ size = count, slots = ml.Semaphore(count), idle = {}, running = 0 }, Pool)
 end
 
 ---Like `thread.run`, once one of the pool's workers is free.

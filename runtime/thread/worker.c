@@ -279,9 +279,10 @@ static const ml_type leash_type = {"Worker", sizeof(ml_box)};
 static const ml_handle_kind leash_kind = {
     .type = &leash_type, .size = sizeof(leash), .on_close = on_leash_closed};
 
-/* Signals are left to the host's threads, except those that report a fault. Returns an errno. */
+/* Signals are left to the host's threads, except those that a thread brings on itself. Returns an
+ * errno. */
 static int start_thread(worker *self) {
-  static const int FAULTS[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+  static const int FAULTS[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPIPE};
   sigset_t blocked, before;
   sigfillset(&blocked);
   for (size_t i = 0; i < sizeof FAULTS / sizeof *FAULTS; i++) sigdelset(&blocked, FAULTS[i]);
