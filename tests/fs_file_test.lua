@@ -105,6 +105,19 @@ function TestContents.test_a_read_after_the_end_sees_what_was_added(at)
   lu.assertEquals(reader:read(), "more")
 end
 
+function TestContents.test_the_end_that_woke_a_cancelled_read_is_not_kept(at)
+  support.write_file(at "f", "")
+  local file <close> = assert(fs.open(at "f"))
+  local task = ml.create_task(file.read, file)
+  ml.sleep(0)
+  support.shell("sleep 0.05") -- lets the pool finish, so that the next poll wakes the task
+  ml.sleep(0)
+  task:cancel()
+  ml.wait { task }
+  support.write_file(at "f", "added")
+  lu.assertEquals({ task:cancelled(), file:read() }, { true, "added" })
+end
+
 function TestContents.test_the_end_that_a_cancelled_read_found_is_not_kept(at)
   support.write_file(at "f", "")
   local file <close> = assert(fs.open(at "f"))
@@ -282,6 +295,18 @@ function TestFullDisk.test_a_script_that_never_asks_fails()
       lu.assertEquals(result.code, 1)
       lu.assertStrContains(result.stderr, "/dev/full: no space left on device")
     end
+  end
+end
+
+function TestFullDisk.test_a_failure_as_the_state_closes_is_logged()
+  for _, before in ipairs { "", "ml.sleep(0)", "ml.sleep(0.05)" } do
+    local source = [[ml.run(function()
+      local file = require("moonloop.fs").open("/dev/full", "w"):write("data"); %s
+      os.exit(0, true)
+    end)]]
+    support.under_both(source:format(before), function(result)
+      lu.assertStrMatches(result.stderr, "[^\n]* /dev/full: no space left on device %(ENOSPC%)\n")
+    end)
   end
 end
 

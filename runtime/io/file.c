@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "io/fs.h"
 #include "io/status.h"
 #include "io/stream.h"
 
@@ -55,12 +56,11 @@ static void rewind_read_ahead(file *file, int fd) {
 static void finish(ml_stream *stream, file *file, int fd, ml_buffer *left) {
   ml_loop *loop = ml_stream_loop(stream);
   if (file && left->length > 0) rewind_read_ahead(file, fd);
-  for (ssize_t count; left->length > 0; ml_buffer_consume(loop, left, (size_t)count))
-    if ((count = write(fd, ml_buffer_bytes(left), left->length)) <= 0) break;
+  int status = ml_write_all(fd, left->length > 0 ? ml_buffer_bytes(left) : "", left->length);
   ml_buffer_clear(loop, left);
-  /* Network file systems tell of a full disk only now. */
-  if (close(fd) < 0 && errno != EINTR && stream->sent > 0 && stream->pollable.fd == fd)
-    ml_stream_fail_writes(stream, -errno);
+  status = ml_close_file(fd, status);
+  bool can_tell = loop->closed || (stream->sent > 0 && stream->pollable.fd == fd);
+  if (status < 0 && can_tell) ml_stream_fail_writes(stream, status);
   if (!file) return;
   ml_buffer_clear(loop, &file->block);
   ml_free(loop, file, sizeof *file);
@@ -79,13 +79,7 @@ static void on_done(uv_fs_t *request) {
   if (file->phase == READING) {
     file->block.length = count;
     file->phase = HAS_READ;
-    /* An end that nobody waits for any more may be out of date by the next read. */
-    bool is_stale = count == 0 && !ml_line_is_taken(&stream->pollable.readers);
     if (file->drops_read) drop_input(stream);
-    if (is_stale) {
-      ml_buffer_clear(loop, &file->block);
-      file->phase = IDLE;
-    }
   } else {
     ml_buffer_clear(loop, &file->block);
     file->phase = HAS_WRITTEN;
@@ -125,7 +119,9 @@ static ssize_t receive(ml_stream *stream, char *bytes, size_t size) {
   file *file = get_file(stream);
   if (!file) return UV_ENOMEM;
   if (is_busy(file) || stream->output.length > 0) return UV_EAGAIN;
-  if (file->phase != HAS_READ) {
+  /* An end that was found for a cancelled read may be out of date by now. */
+  if (file->phase != HAS_READ || (file->result <= 0 && stream->lost_reader)) {
+    stream->lost_reader = false;
     if (!ml_buffer_reserve(loop, &file->block, file->read_size)) return UV_ENOMEM;
     return start(file, READING, file->read_size);
   }

@@ -42,4 +42,10 @@ ml_fs_work ml_fs_mkdir, ml_fs_chmod;
 ml_fs_work ml_fs_stat, ml_fs_lstat, ml_fs_list, ml_fs_readlink, ml_fs_realpath;
 ml_fs_work ml_fs_rename, ml_fs_link, ml_fs_symlink;
 
+/* Blocks, and returns a status. */
+int ml_write_all(int fd, const char *bytes, size_t size);
+
+/* Returns `status`, or else that of closing: network file systems tell of a full disk only then. */
+int ml_close_file(int fd, int status);
+
 #endif

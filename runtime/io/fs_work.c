@@ -26,8 +26,7 @@ static int open_file(const char *path, int flags, mode_t mode, struct stat *info
   return status < 0 ? status : UV_EISDIR;
 }
 
-/* Returns `status`, or else that of closing: network file systems tell of a full disk only then. */
-static int close_file(int fd, int status) {
+int ml_close_file(int fd, int status) {
   return close(fd) < 0 && errno != EINTR && status == 0 ? -errno : status;
 }
 
@@ -38,7 +37,7 @@ static ssize_t read_some(int fd, char *bytes, size_t size) {
   return count < 0 ? -errno : count;
 }
 
-static int write_all(int fd, const char *bytes, size_t size) {
+int ml_write_all(int fd, const char *bytes, size_t size) {
   for (size_t done = 0; done < size;) {
     ssize_t count = write(fd, bytes + done, size - done);
     if (count == 0) return UV_EIO;
@@ -63,7 +62,7 @@ static int with_regular_file(ml_fs_call *call, int flags, ml_fs_work *use) {
   call->number = flags;
   int status = ml_fs_open(call);
   if (status < 0 || !S_ISREG(call->info.st_mode)) return status;
-  status = close_file(call->fd, use(call));
+  status = ml_close_file(call->fd, use(call));
   call->fd = -1;
   return status;
 }
@@ -86,7 +85,7 @@ static int read_to_end(ml_fs_call *call) {
 int ml_fs_read_file(ml_fs_call *call) { return with_regular_file(call, O_RDONLY, read_to_end); }
 
 static int write_data(ml_fs_call *call) {
-  return write_all(call->fd, call->other, call->other_length);
+  return ml_write_all(call->fd, call->other, call->other_length);
 }
 
 int ml_fs_write_file(ml_fs_call *call) {
@@ -159,10 +158,10 @@ int ml_fs_replace_file(ml_fs_call *call) {
   if (status < 0 || (status = set_name(temporary, ".moonloop-XXXXXX")) < 0) return status;
   int fd = create_unique(temporary, strchr(temporary, '\0') - RANDOM_LETTERS, exists ? 0600 : 0666);
   if (fd < 0) return fd;
-  status = write_all(fd, call->other, call->other_length);
+  status = ml_write_all(fd, call->other, call->other_length);
   if (status == 0 && exists) status = copy_owner_and_mode(fd, &call->info);
   if (status == 0) status = status_of(fsync(fd));
-  status = close_file(fd, status);
+  status = ml_close_file(fd, status);
   if (status == 0) status = status_of(rename(temporary, target));
   if (status == 0)
     sync_folder_of(target);
@@ -175,7 +174,7 @@ static int copy_bytes(int from, int to) {
   char block[COPY_BLOCK];
   for (;;) {
     ssize_t count = read_some(from, block, sizeof block);
-    int status = count > 0 ? write_all(to, block, (size_t)count) : (int)count;
+    int status = count > 0 ? ml_write_all(to, block, (size_t)count) : (int)count;
     if (count == 0 || status < 0) return status;
   }
 }
@@ -187,9 +186,9 @@ static int copy_open_file(ml_fs_call *call) {
   if (to < 0) return to;
   /* Only now is it known that truncating the one spares the other. */
   if (info.st_dev == call->info.st_dev && info.st_ino == call->info.st_ino)
-    return close_file(to, UV_EINVAL);
+    return ml_close_file(to, UV_EINVAL);
   fchmod(to, mode); /* refused for somebody else's file, which may still be written */
-  return close_file(to, ftruncate(to, 0) < 0 ? -errno : copy_bytes(call->fd, to));
+  return ml_close_file(to, ftruncate(to, 0) < 0 ? -errno : copy_bytes(call->fd, to));
 }
 
 /* Asked before opening, since opening and closing a FIFO would disturb its peer. */
@@ -210,7 +209,7 @@ static int create_temporary(ml_fs_call *call, mode_t mode) {
   char *letters = strchr(call->path, '\0') - call->number - RANDOM_LETTERS;
   int result = create_unique(call->path, letters, mode);
   call->owns_path = result >= 0;
-  return result < 0 || S_ISDIR(mode) ? result : close_file(result, 0);
+  return result < 0 || S_ISDIR(mode) ? result : ml_close_file(result, 0);
 }
 
 int ml_fs_temp_file(ml_fs_call *call) { return create_temporary(call, 0600); }
@@ -230,7 +229,7 @@ static int remove_at(int parent, const char *name,
   int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
   if (fd < 0) return -errno;
   DIR *folder = fdopendir(fd);
-  if (!folder) return close_file(fd, -errno);
+  if (!folder) return ml_close_file(fd, -errno);
   int status = 0;
   for (const struct dirent *entry; (entry = readdir(folder));) {
     int outcome = is_dots(entry->d_name) ? 0 : remove_at(fd, entry->d_name, true);

@@ -96,8 +96,13 @@ __attribute__((noinline)) ssize_t ml_stream_fill(ml_stream *stream) {
 
 static int resume_read(lua_State *L, ml_loop *loop, ml_task *task);
 
+static void undo_read(ml_loop *loop, ml_task *task) {
+  ((ml_stream *)((ml_line *)task->on.object)->handle)->lost_reader = true;
+  ml_line_undo(loop, task);
+}
+
 static const ml_wait_kind read_wait = {
-    .what = "data on a stream", .resume = resume_read, .undo = ml_line_undo};
+    .what = "data on a stream", .resume = resume_read, .undo = undo_read};
 
 static void save_request(lua_State *L, const request *request) {
   if (lua_gettop(L) == RAISES) return;

@@ -1,5 +1,6 @@
 /* A write failure that nobody has been told of. It goes to the exception handler once its stream
- * is closed, or the run ends. It can outlive the stream, so it is a resource of its own. */
+ * is closed, or the run ends; or to the log, if the Lua state closes first. It can outlive the
+ * stream, so it is a resource of its own. */
 #include "core/failure.h"
 #include "io/status.h"
 #include "io/stream.h"
@@ -12,19 +13,24 @@ typedef struct ml_untold {
   char message[ML_MESSAGE_SIZE];
 } ml_untold;
 
-static void destroy(ml_resource *resource) {
-  ml_untold *untold = ML_CONTAINER(resource, ml_untold, resource);
+static void forget(ml_untold *untold) {
   if (untold->stream) untold->stream->untold = NULL;
-  ml_unlink(&resource->link);
+  ml_unlink(&untold->resource.link);
   ml_unlink(&untold->at_run_end.entry.link);
   ml_unlink(&untold->soon.entry.link);
   ml_free(untold->loop, untold, sizeof *untold);
 }
 
+static void destroy(ml_resource *resource) {
+  ml_untold *untold = ML_CONTAINER(resource, ml_untold, resource);
+  ml_log(&untold->loop->host, untold->message, strlen(untold->message));
+  forget(untold);
+}
+
 static void report(lua_State *L, ml_loop *loop, ml_untold *untold) {
   char message[ML_MESSAGE_SIZE];
   memcpy(message, untold->message, sizeof message);
-  destroy(&untold->resource);
+  forget(untold);
   lua_pushstring(L, message);
   ml_failure_new(L, -1, NULL);
   ml_report(L, loop, "unsent");
@@ -49,7 +55,8 @@ static bool is_peer_gone(const ml_stream *stream) {
 
 void ml_untold_note(ml_stream *stream) {
   ml_loop *loop = ml_stream_loop(stream);
-  if (is_peer_gone(stream) || loop->closed) return;
+  /* An orphan has outlived lua_close, and so perhaps the host's log. */
+  if (is_peer_gone(stream) || loop->is_orphaned) return;
   ml_untold *untold = ml_allocate(loop, sizeof *untold);
   if (!untold) return;
   untold->resource.destroy = destroy;
@@ -61,10 +68,11 @@ void ml_untold_note(ml_stream *stream) {
   ml_list_append(&loop->resources, &untold->resource.link);
   ml_list_append(&loop->at_run_end, &untold->at_run_end.entry.link);
   stream->untold = untold;
+  if (loop->closed) destroy(&untold->resource);
 }
 
 void ml_untold_forget(ml_stream *stream) {
-  if (stream->untold) destroy(&stream->untold->resource);
+  if (stream->untold) forget(stream->untold);
 }
 
 void ml_untold_report_soon(ml_stream *stream) {
