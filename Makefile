@@ -2,6 +2,7 @@
 # make run             an example
 # make test            the tests; also test-module and test-sanitized, each with TESTS='...'
 # make install         see tools/install.mk; test-install tries every way to install
+# make soak, fuzz, coverage   longer checks; see build.mk in their folders under tests/
 # make game            plays the example game
 # make reference       writes docs/reference.md from the annotations
 # make format, lint    see tools/lint.mk

@@ -105,12 +105,13 @@ end
 
 function TestStepLimit.test_each_step_has_its_own_time_and_nil_lifts_the_limit()
   observed.expect(
-    [[inside.set_step_limit(0.5)
+    [[local hook, mask = debug.gethook() -- `make coverage` has one
+    inside.set_step_limit(0.5)
     for _ = 1, 60 do os.execute("sleep 0.01") for _ = 1, 2000 do end ml.sleep(0) end
     inside.set_step_limit(nil)
     os.execute("sleep 0.6") for _ = 1, 2000 do end
-    print(debug.gethook())]],
-    "nil\n"
+    print(debug.gethook() == hook, select(2, debug.gethook()) == mask)]],
+    "true\ttrue\n"
   )
 end
 
