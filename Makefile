@@ -1,6 +1,7 @@
 # make                 the command, the module and the libraries, under build/
 # make run             an example
 # make test            the tests; also test-module and test-sanitized, each with TESTS='...'
+# make test-eager      see tools/variants.mk; also test-lua5.4 and test-lua5.5
 # make install         see tools/install.mk; test-install tries every way to install
 # make soak, fuzz, coverage   longer checks; see build.mk in their folders under tests/
 # make game            plays the example game
@@ -104,8 +105,8 @@ TESTS ?= $(wildcard tests/*_test.lua)
 TEST_JOBS ?= 2
 # A sanitized module works only in a process that has loaded the sanitizer first.
 PRELOAD = $(if $(MOONLOOP_SANITIZED),LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so))
-STOCK_LUA = env $(PRELOAD) LUA_CPATH='$(abspath $(BUILD))/lib/?.so;;' $(LUA)
-TEST_ENV = LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/tests/?.lua;;' \
+STOCK_LUA = env $(PRELOAD) LUA_CPATH='$(abspath $(BUILD))/lib/?.so;$(MORE_CPATH);' $(LUA)
+TEST_ENV = LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/tests/?.lua;$(MORE_PATH);' \
   MOONLOOP_COMMAND='$(abspath $(BUILD))/moonloop' MOONLOOP_STOCK_LUA="$(STOCK_LUA)" \
   MOONLOOP_REDIS_SERVER='$(abspath $(BUILD))/redis-server'
 
@@ -128,5 +129,5 @@ test-sanitized: | $(AFTER_SETUP)
 clean:
 	$(RM) -r $(BUILD)
 
-include tools/install.mk tools/reference.mk $(wildcard runtime/*/build.mk tests/*/build.mk) tools/lint.mk
+include tools/install.mk tools/variants.mk tools/reference.mk $(wildcard runtime/*/build.mk tests/*/build.mk) tools/lint.mk
 -include $(wildcard $(BUILD)/obj/*/*.d)

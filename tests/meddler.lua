@@ -1,6 +1,8 @@
 -- Usage: meddler.lua SEED
 -- Calls moonloop at random from tasks, callbacks, cleanup, the exception handler and finalizers,
 -- resumes and closes the coroutines involved, and may exit in the middle of any of it.
+local tune_collector = require "tune_collector"
+
 local seed = math.tointeger(arg[1])
 math.randomseed(seed)
 local random = math.random
@@ -46,8 +48,14 @@ local function body()
   return 1, 2
 end
 
+-- Lua itself does not survive a finalizer that closes the state, or in 5.5 its own coroutine.
+local finalizers_running = 0
+
 -- Nested closes are bounded here, since Lua 5.4.4 does not bound them.
 local function close(thread)
+  if thread == coroutine.running() then
+    return finalizers_running == 0 and coroutine.close(thread)
+  end
   if depth == 10 then return end
   depth = depth + 1
   pcall(coroutine.close, thread)
@@ -103,8 +111,6 @@ local actions = {
   function() for _ = 1, 3 do setmetatable({}, finalized) end end,
 }
 
--- Lua itself does not survive being closed from a finalizer.
-local finalizers_running = 0
 local exit_at = seed % 2 == 0 and random(ACTIONS) or -1
 
 function meddle(count, is_finalizer)
@@ -125,9 +131,9 @@ loop:set_exception_handler(function()
   meddle(1)
 end)
 if seed % 3 == 0 then
-  collectgarbage("generational", 1)
+  tune_collector("generational", { minormul = 1 })
 else
-  collectgarbage("incremental", 1, 400, random(1, 14))
+  tune_collector("incremental", { pause = 1, stepmul = 400, stepsize = random(1, 14) })
 end
 while actions_left > 0 do
   pcall(loop.tick, loop)

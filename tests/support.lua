@@ -2,6 +2,7 @@
 local lu = require "luaunit"
 local ml = require "moonloop"
 local test = require "moonloop.test"
+local tune_collector = require "tune_collector"
 
 local support = {
   -- Shell words that start the command, and stock Lua with the module on its paths.
@@ -196,6 +197,15 @@ local function check_leftovers()
   check_descriptors()
 end
 
+--- `mode` is one of Lua's, or "eager": a whole collection wherever Lua may take a step.
+local function set_collector(mode)
+  if mode == "eager" then
+    tune_collector("incremental", { pause = 1, stepmul = 1000, stepsize = 40 })
+  elseif mode then
+    collectgarbage(mode)
+  end
+end
+
 --- Runs the file's tests. Each fails if it leaves a task, a handle or a descriptor behind.
 function support.main()
   known_descriptors = open_descriptors()
@@ -208,7 +218,7 @@ function support.main()
       end
     end
   end
-  if os.getenv("MOONLOOP_GC") then collectgarbage(os.getenv("MOONLOOP_GC")) end
+  set_collector(os.getenv("MOONLOOP_GC"))
   os.exit(lu.LuaUnit.run(), true)
 end
 

@@ -147,7 +147,7 @@ local function run_line(line, executable)
     print(("moonloop %s (%s, libuv %s)"):format(ml._VERSION, core.lua_release, core.libuv_version))
   end
   if line.no_environment then
-    package.path, package.cpath = core.default_path, core.default_cpath
+    package.path, package.cpath = core.default_paths()
   end
   if executable then add_own_modules(executable) end
   if not line.no_environment then run_init() end

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "core/compat.h"
 #include "core/core.h"
 #include "core/errors.h"
 #include "core/task.h"
@@ -78,6 +79,7 @@ void ml_failure_forget(ml_loop *loop, const void *frame) {
 /* A second error on its way to the same frame can only come from cleanup. */
 static int note(lua_State *L, ml_loop *loop, const void *frame) {
   lua_settop(L, 1);
+  ml_settle_error(L);
   bool is_second = take(L, loop, frame);
   if (!is_second || !has_error(L, 2, 1)) {
     push_raised(L, loop, 1);
@@ -177,8 +179,10 @@ void ml_report(lua_State *L, ml_loop *loop, const char *origin) {
   loop->current = NULL;
   loop->active = NULL;
   loop->turning = true;
-  if (lua_pcall(L, 2, 0, 0) != LUA_OK)
-    ml_log_error(L, &loop->host, "an error could not be reported");
+  lua_State *thread = ml_lasting_thread(L, loop->main_thread);
+  lua_xmove(L, thread, 3);
+  if (lua_pcall(thread, 2, 0, 0) != LUA_OK)
+    ml_log_error(thread, &loop->host, "an error could not be reported");
   loop->current = current;
   loop->active = active;
   loop->turning = turning;

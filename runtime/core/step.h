@@ -2,6 +2,7 @@
 #ifndef ML_STEP_H
 #define ML_STEP_H
 
+#include "core/compat.h"
 #include "core/task.h"
 
 /* What a coroutine did in one resume. */
@@ -70,16 +71,5 @@ int ml_resume_raising(lua_State *L, ml_loop *loop, lua_State *thread, int *count
 
 /* Pushes on `L` the coroutines of a suspended task, outermost first, and returns their number. */
 int ml_push_threads(lua_State *L, ml_loop *loop, const ml_task *task);
-
-static inline int ml_close_thread(lua_State *thread, lua_State *from) {
-#if LUA_VERSION_RELEASE_NUM >= 50406
-  return lua_closethread(thread, from);
-#elif LUA_VERSION_RELEASE_NUM == 50405
-  return lua_resetthread(thread, from);
-#else
-  (void)from;
-  return lua_resetthread(thread);
-#endif
-}
 
 #endif

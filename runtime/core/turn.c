@@ -147,7 +147,8 @@ static int report_callback_error(lua_State *L) {
 }
 
 /* Returns a Lua status; for an error, which is one of memory or the host's, pushes its value. */
-static int protect_drive(lua_State *L, ml_loop *loop, drive *drive) {
+static int protect_drive(lua_State *caller, ml_loop *loop, drive *drive) {
+  lua_State *L = ml_lasting_thread(caller, loop->main_thread);
   ml_task *current = loop->current;
   lua_State *active = loop->active;
   loop->turning = true;
@@ -172,12 +173,15 @@ static int protect_drive(lua_State *L, ml_loop *loop, drive *drive) {
     status = lua_pcall(L, 1, 0, 0);
   } while (status == LUA_OK);
   lua_remove(L, handler);
-  if (status != LUA_OK) ml_requeue_dropped_tasks(loop);
+  if (status != LUA_OK) {
+    lua_xmove(L, caller, 1);
+    ml_requeue_dropped_tasks(loop);
+  }
   ml_failure_forget(loop, loop);
   loop->turning = false;
   loop->current = current;
   loop->active = active;
-  if (ML_RARELY(loop->ready.is_observed)) ml_observe_root(L, loop);
+  if (ML_RARELY(loop->ready.is_observed)) ml_observe_root(caller, loop);
   ml_doze(loop);
   return status;
 }

@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <uv.h>
 
+#include "core/compat.h"
 #include "include/moonloop.h"
 
 #ifdef ML_MIMALLOC
@@ -41,7 +42,7 @@ static void warn(void *data, const char *text, int continues) {
 
 static lua_State *new_state(void) {
   static warnings state;
-  lua_State *L = lua_newstate(allocate, mi_heap_get_default());
+  lua_State *L = ml_new_state(allocate, mi_heap_get_default());
   if (L) lua_setwarnf(L, warn, &state);
   return L;
 }

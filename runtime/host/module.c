@@ -1,6 +1,7 @@
 /* The private C module under the public Lua ones. lua/moonloop/meta/ describes what is in it. */
 #include "host/module.h"
 
+#include <lualib.h>
 #include <unistd.h>
 
 #include "core/core.h"
@@ -52,14 +53,27 @@ static void (*const PARTS[])(lua_State *) = {
 };
 /* clang-format on */
 
+/* Returns package.path and package.cpath as they are without the environment. They come from the
+ * library, since the header of a relocatable Lua does not know them. */
+static int default_paths(lua_State *L) {
+  lua_pushboolean(L, true);
+  lua_setfield(L, LUA_REGISTRYINDEX, "LUA_NOENV");
+  lua_getglobal(L, "require"); /* which opening the library replaces */
+  lua_pushcfunction(L, luaopen_package);
+  lua_call(L, 0, 1);
+  lua_insert(L, -2);
+  lua_setglobal(L, "require");
+  lua_getfield(L, -1, "path");
+  lua_getfield(L, -2, "cpath");
+  return 2;
+}
+
 /* What the command needs and Lua's own library cannot tell it. */
 static void add_host_facts(lua_State *L) {
   lua_pushliteral(L, LUA_RELEASE);
   lua_setfield(L, -2, "lua_release");
-  lua_pushliteral(L, LUA_PATH_DEFAULT);
-  lua_setfield(L, -2, "default_path");
-  lua_pushliteral(L, LUA_CPATH_DEFAULT);
-  lua_setfield(L, -2, "default_cpath");
+  lua_pushcfunction(L, default_paths);
+  lua_setfield(L, -2, "default_paths");
   lua_pushstring(L, uv_version_string());
   lua_setfield(L, -2, "libuv_version");
   lua_pushboolean(L, isatty(STDIN_FILENO));

@@ -1,7 +1,7 @@
 # moonloop.curl, the C half of moonloop.http. `make` builds it where libcurl's headers are.
 
 # The last two are for nginx.
-TEST_PACKAGES += libcurl4-openssl-dev libpcre2-8-0 zlib1g
+TEST_PACKAGES += libcurl4-openssl-dev ca-certificates libpcre2-8-0 zlib1g
 LINT_PACKAGES += libcurl4-openssl-dev
 
 CURL_CFLAGS ?=

@@ -6,6 +6,7 @@
 #include "core/failure.h"
 #include "core/scope.h"
 #include "io/io.h"
+#include "io/platform.h"
 #include "io/socket.h"
 #include "io/status.h"
 #include "io/stream.h"
@@ -116,7 +117,7 @@ static int try_accept(lua_State *L, ml_task *task, listener *self, int closed_st
   if (!ml_handle_is_open(&pollable->handle)) return ml_push_status(L, self->label, closed_status);
   while (self->accepted < 0) {
     socklen_t size = sizeof self->peer;
-    self->accepted = accept4(pollable->fd, &self->peer.any, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    self->accepted = ml_os_accept(pollable->fd, &self->peer.any, &size);
     if (self->accepted >= 0 || is_worth_retrying(errno)) continue;
     if (errno != EAGAIN) return ml_push_status(L, self->label, -errno);
     return ml_pollable_await_readable(L, task, pollable, &accept_wait, 1);

@@ -1,7 +1,6 @@
 /* Child processes. The handle is open for as long as there is something to signal: the child, or
  * what it left in its group. Ending them is libuv's work and no task's, so that it goes on where
  * nothing can wait. */
-#include <dirent.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -11,6 +10,7 @@
 #include <unistd.h>
 
 #include "io/io.h"
+#include "io/platform.h"
 #include "io/signal.h"
 #include "io/status.h"
 #include "io/stream.h"
@@ -38,33 +38,10 @@ static int send_signal(const child *self, int number) {
   return kill(self->leads_group ? -pid : pid, number) == 0 ? 0 : -errno;
 }
 
-static bool is_zombie(pid_t pid) {
-  char text[128];
-  (void)snprintf(text, sizeof text, "/proc/%d/stat", (int)pid);
-  FILE *file = fopen(text, "re");
-  if (!file) return false;
-  text[fread(text, 1, sizeof text - 1, file)] = '\0';
-  (void)fclose(file);
-  const char *name_end = strrchr(text, ')');
-  return name_end && strncmp(name_end, ") Z", 3) == 0;
-}
-
 /* A dead orphan stays in its group until init reaps it, which in a container may be never. */
-static bool has_only_zombies(pid_t group) {
-  DIR *processes = opendir("/proc");
-  if (!processes) return false;
-  bool saw_zombie = false, saw_other = false;
-  for (const struct dirent *entry; !saw_other && (entry = readdir(processes));) {
-    pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-    if (pid > 0 && getpgid(pid) == group) *(is_zombie(pid) ? &saw_zombie : &saw_other) = true;
-  }
-  closedir(processes);
-  return saw_zombie && !saw_other;
-}
-
 static bool is_grace_over(const child *self) {
   if (ml_real_time() >= self->kill_at) return true;
-  return self->has_exited && send_signal(self, 0) == 0 && has_only_zombies(self->process.pid);
+  return self->has_exited && send_signal(self, 0) == 0 && ml_os_has_only_zombies(self->process.pid);
 }
 
 /* Sends KILL if that is due. Returns whether nothing is left to wait for. */

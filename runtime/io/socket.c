@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "io/io.h"
+#include "io/platform.h"
 #include "io/status.h"
 #include "io/stream.h"
 
@@ -54,7 +55,7 @@ static int set_option(int fd, int level, int name, int value) {
 int ml_socket(const ml_endpoint *endpoint, int type) {
   if (endpoint->size == 0) return UV_ENAMETOOLONG;
   if (!*endpoint->label) return UV_ENOENT; /* Linux would take it for an abstract name */
-  int fd = socket(endpoint->address.internet.any.sa_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  int fd = ml_os_socket(endpoint->address.internet.any.sa_family, type);
   return fd < 0 ? -errno : fd;
 }
 
@@ -77,7 +78,7 @@ void ml_configure_tcp(int fd, const ml_socket_options *options) {
   if (options->nodelay) set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
   if (options->keepalive <= 0) return;
   set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, options->keepalive);
+  ml_os_set_keepalive_delay(fd, options->keepalive);
 }
 
 /* ---- Connecting. The stream counts as stalled until the socket is writable. ---- */

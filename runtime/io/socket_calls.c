@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 
 #include "io/io.h"
+#include "io/platform.h"
 #include "io/socket.h"
 #include "io/status.h"
 #include "io/stream.h"
@@ -42,12 +43,12 @@ static int socket_open(lua_State *L) {
   int family = families[luaL_checkoption(L, 1, NULL, names)];
   int type = lua_toboolean(L, 2) ? SOCK_DGRAM : SOCK_STREAM;
   ml_stream *stream = ml_stream_new(L, ml_loop_of(L), "socket");
-  return adopt(L, stream, socket(family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  return adopt(L, stream, ml_os_socket(family, type));
 }
 
 static int socket_accept(lua_State *L) {
   ml_stream *stream = ml_stream_new(L, ml_stream_loop(ml_check_stream(L, STREAM)), "socket");
-  return adopt(L, stream, accept4(check_descriptor(L), NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  return adopt(L, stream, ml_os_accept(check_descriptor(L), NULL, NULL));
 }
 
 static int socket_bind(lua_State *L) {

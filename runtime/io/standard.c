@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "io/io.h"
+#include "io/platform.h"
 #include "io/status.h"
 #include "io/stream.h"
 
@@ -92,10 +93,10 @@ static int reopen_terminal(int number) {
  * write, or be saved and "restored" by it. So libuv gets a stand-in, which is then replaced. */
 static int poll_shared(ml_pollable *pollable, int number) {
   int stand_in[2];
-  if (pipe2(stand_in, O_CLOEXEC) < 0) return -errno;
+  if (ml_os_pipe(stand_in) < 0) return -errno;
   close(stand_in[1]);
   int status = ml_pollable_open(pollable, stand_in[0], false);
-  return status == 0 && dup3(number, stand_in[0], O_CLOEXEC) < 0 ? -errno : status;
+  return status == 0 && ml_os_dup2(number, stand_in[0]) < 0 ? -errno : status;
 }
 
 static int open_shared(ml_pollable *pollable, int number) {

@@ -2,9 +2,9 @@
  * left. A socket then lingers: closing it with input unread, or on its way, makes the system reset
  * the connection and drop what the peer has not yet received. */
 #include <errno.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "io/platform.h"
 #include "io/status.h"
 #include "io/stream.h"
 
@@ -23,11 +23,8 @@ typedef struct ml_watchdog {
   bool heard_input;
 } ml_watchdog;
 
-/* What TCP has been given and the peer has not acknowledged. 0 where the system cannot tell. */
 static uint64_t unacknowledged(const ml_stream *stream) {
-  int count = 0;
-  if (stream->peer.any.sa_family == AF_UNSPEC) return 0;
-  return ioctl(stream->pollable.fd, TIOCOUTQ, &count) == 0 ? (uint64_t)count : 0;
+  return stream->peer.any.sa_family == AF_UNSPEC ? 0 : ml_os_unacknowledged(stream->pollable.fd);
 }
 
 typedef enum { QUIET, TALKING, ENDED } peer_state;

@@ -7,6 +7,7 @@
 
 #include "host/module.h"
 #include "io/handle.h"
+#include "io/platform.h"
 #include "io/status.h"
 #include "thread/bell.h"
 #include "thread/brake.h"
@@ -293,7 +294,7 @@ static int start_thread(worker *self) {
   int error = pthread_create(&self->thread, &attributes, run_thread, self);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   pthread_attr_destroy(&attributes);
-  if (error == 0) pthread_setname_np(self->thread, "moonloop-worker");
+  if (error == 0) ml_os_name_thread(self->thread, "moonloop-worker");
   return error;
 }
 

@@ -1,4 +1,5 @@
 #include "host.h"
+#include "core/compat.h"
 
 #include <math.h>
 #include <poll.h>
@@ -58,7 +59,7 @@ void host_new_state(host *host) {
   host->options.size = sizeof host->options;
   host->options.data = host;
   host->options.log = note_report;
-  host->L = lua_newstate(allocate, host);
+  host->L = ml_new_state(allocate, host);
   luaL_openlibs(host->L);
 }
 

@@ -8,8 +8,7 @@
 ---@field error_metatable table
 ---@field lua_release string
 ---@field libuv_version string
----@field default_path string
----@field default_cpath string
+---@field default_paths fun(): string, string
 ---@field stdin_is_terminal boolean
 local core = {}
 

@@ -1,0 +1,33 @@
+# The tests under other conditions. Each goal takes TESTS='...'.
+
+.PHONY: test-eager test-lua5.4 test-lua5.5
+
+tests_without = $(filter-out $(patsubst %,tests/%_test.lua,$(1)),$(TESTS))
+
+# A whole collection at each allocation, which shows up any value that C has left unanchored.
+NOT_EAGER =
+
+test-eager: | $(AFTER_SETUP)
+	@MOONLOOP_GC=eager $(MAKE) --no-print-directory test TESTS='$(call tests_without,$(NOT_EAGER))'
+
+# conda-forge's newest release of that Lua, and its newest libuv. `make clean` lets them be renewed.
+$(BUILD)/lua%/conda/bin/lua:
+	@command -v micromamba >/dev/null || { echo "micromamba is needed, to install Lua $*" >&2; exit 1; }
+	micromamba create -q -y -p '$(abspath $(BUILD))/lua$*/conda' --override-channels -c conda-forge \
+	  'lua=$*' libuv
+
+# They load LuaSocket's or LuaSec's C modules, which Debian builds for 5.4 but not for 5.5.
+NOT_ON_5.5 = luasocket luasocket_differential luasocket_protocols
+
+# The tests' Lua libraries are still Debian's.
+debian_folder = $(shell pkg-config --variable=$(1) lua5.4)
+test-lua%: CONDA = $(abspath $(BUILD))/lua$*/conda
+test-lua%: CONDA_LIBS = -L$(CONDA)/lib -Wl,-rpath,$(CONDA)/lib
+test-lua%: MORE_PATH = $(call debian_folder,INSTALL_LMOD)/?.lua;
+test-lua5.4: MORE_CPATH = $(call debian_folder,INSTALL_CMOD)/?.so;
+
+test-lua5.4 test-lua5.5: test-lua%: $(BUILD)/lua%/conda/bin/lua | $(AFTER_SETUP)
+	@LUA_CPATH='$(or $(MORE_CPATH),;);' $(MAKE) --no-print-directory test BUILD='$(BUILD)/lua$*' CFLAGS=-O1 \
+	  LUA='$(CONDA)/bin/lua' LUA_CFLAGS='-I$(CONDA)/include' LUA_LIBS='$(CONDA_LIBS) -llua' \
+	  UV_CFLAGS='-I$(CONDA)/include' UV_LIBS='$(CONDA_LIBS) -luv' MORE_PATH='$(MORE_PATH)' \
+	  MORE_CPATH='$(MORE_CPATH)' TESTS='$(call tests_without,$(NOT_ON_$*))'
