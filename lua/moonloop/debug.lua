@@ -3,6 +3,7 @@ require "moonloop"
 local core = require "moonloop.core"
 local dump = require "moonloop.internal.dump"
 local errors = require "moonloop.internal.errors"
+local options = require "moonloop.internal.options"
 
 local SLOW_SECONDS = 0.1
 
@@ -17,8 +18,8 @@ local inside = {
 ---@param name string
 ---@param seconds any
 local function expect_positive(name, seconds)
-  local holds = type(seconds) == "number" and seconds > 0
-  errors.expect(holds, name, "positive number of seconds", seconds)
+  local rule = options.POSITIVE_SECONDS
+  errors.expect(rule.accepts(seconds), name, rule.expected, seconds)
 end
 
 ---@param handle userdata

@@ -21,12 +21,7 @@ local DEFAULT_DEADLINE, CLEANUP_SECONDS = 30, 1
 local RULES = {
   virtual_time = options.of_type("boolean"),
   allow_leftovers = options.of_type("boolean"),
-  deadline = {
-    expected = "positive number of seconds",
-    accepts = function(value)
-      return type(value) == "number" and value > 0
-    end,
-  },
+  deadline = options.POSITIVE_SECONDS,
 }
 
 ---Raises what luaunit counts as a failure rather than an error.

@@ -1,4 +1,5 @@
 -- A request: its options, their checks and encodings, and how a redirect changes it.
+local core = require "moonloop.core"
 local errors = require "moonloop.internal.errors"
 local options = require "moonloop.internal.options"
 
@@ -59,12 +60,6 @@ local function rule(expected, accepts)
   return { expected = expected, accepts = accepts }
 end
 
----@param value any
----@return boolean
-local function is_stream(value)
-  return type(value) == "userdata" and getmetatable(value) == "Stream"
-end
-
 local BOOLEAN, TABLE = options.of_type("boolean"), options.of_type("table")
 local TEXT = rule("string without NUL", function(value)
   return type(value) == "string" and not value:find("\0", 1, true)
@@ -79,15 +74,13 @@ local RULES = {
   query = TABLE,
   form = TABLE,
   body = rule("string, stream or iterator", function(value)
-    return type(value) == "string" or is_stream(value) or errors.is_callable(value)
+    return type(value) == "string" or core.is_stream(value) or errors.is_callable(value)
   end),
   max_body = rule("positive number of bytes", function(value)
     return type(value) == "number" and value >= 1
   end),
   max_redirects = options.whole_number(0, 1000),
-  stall_timeout = rule("positive number of seconds", function(value)
-    return type(value) == "number" and value > 0
-  end),
+  stall_timeout = options.POSITIVE_SECONDS,
   progress = rule("function", errors.is_callable),
   proxy = rule("URL or false", function(value)
     return value == false or TEXT.accepts(value)
@@ -201,6 +194,9 @@ function requests.new(name, given, fixed)
     request[key] = value
   end
   errors.expect(request.url, name, "URL", nil)
+  if request.key_file and not request.cert_file then
+    errors.misuse("%s has a key_file, but no cert_file", name)
+  end
   request.lines = {}
   if request.query then request.url = add_query(request.url, requests.encode(request.query)) end
   if request.form and request.body then
@@ -216,7 +212,7 @@ function requests.new(name, given, fixed)
   if method == "POST" or method == "PUT" or method == "PATCH" then
     request.body = request.body or ""
   end
-  if is_stream(request.body) then
+  if core.is_stream(request.body) then
     local stream = request.body --[[@as moonloop.Stream]]
     request.body = function()
       return stream:read_some()

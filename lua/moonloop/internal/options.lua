@@ -47,6 +47,14 @@ options.SECONDS = {
   end,
 }
 
+---@type moonloop.OptionRule
+options.POSITIVE_SECONDS = {
+  expected = "positive number of seconds",
+  accepts = function(value)
+    return type(value) == "number" and value > 0
+  end,
+}
+
 ---Raises at the caller's line, or returns a copy.
 ---@param name string The function that was given them.
 ---@param given table?

@@ -60,12 +60,7 @@ local SHARED_RULES = {
   alpn = list_of("names of 1 to 255 bytes", function(name)
     return is_text(name) and #name <= 255
   end),
-  handshake_timeout = {
-    expected = "positive number of seconds",
-    accepts = function(value)
-      return type(value) == "number" and value > 0
-    end,
-  },
+  handshake_timeout = options.POSITIVE_SECONDS,
 }
 
 local CLIENT_RULES = { host = options.of_type("string"), verify = boolean_or("chain") }
