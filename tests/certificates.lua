@@ -6,6 +6,7 @@
 --   certificates.self_signed the same names
 --   certificates.wrong_name  for other.test and *.other.test
 --   certificates.client      a client's, with the subject CN=client
+--   certificates.locked      as `good`, but its key needs a passphrase
 --
 -- Each is {cert_file=, key_file=}.
 local support = require "support"
@@ -41,5 +42,8 @@ make("expired", "localhost", LOOPBACK, BY_AUTHORITY .. " -days -1")
 make("self_signed", "localhost", LOOPBACK, "-key self_signed.key")
 make("wrong_name", "other.test", "subjectAltName=DNS:other.test,DNS:*.other.test", BY_AUTHORITY)
 make("client", "client", "extendedKeyUsage=clientAuth", BY_AUTHORITY)
+openssl("pkey -in good.key -aes128 -passout pass:word -out locked.key")
+certificates.locked =
+  { cert_file = certificates.good.cert_file, key_file = folder.path .. "/locked.key" }
 
 return certificates

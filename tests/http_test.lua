@@ -99,6 +99,18 @@ function TestHttp.test_a_client_certificate_is_presented()
   lu.assertEquals(web.get(site.urls.client .. "/hello").status, 400)
 end
 
+function TestHttp.test_a_locked_key_fails_without_asking_for_its_passphrase()
+  local source = [[
+    local options = { proxy = false, cert_file = %q, key_file = %q }
+    io.write((select(3, require("moonloop.http").get(%q, options))))
+  ]]
+  local locked = certificates.locked
+  lu.assertEquals(
+    support.script(source:format(locked.cert_file, locked.key_file, site.tls_url)),
+    { stdout = "EINVAL", stderr = "", code = 0 }
+  )
+end
+
 function TestHttp.test_only_http_and_https_are_fetched()
   support.write_file(site.root .. "/secret", "secret")
   for _, url in ipairs {
@@ -156,6 +168,7 @@ function TestHttp.test_misuse_raises_at_the_callers_line()
     ["name of a method"] = { method = "GET / HTTP/1.1\r\n" },
     ["not the length"] = { body = "a", headers = { ["Content-Length"] = 2 } },
     ["is set by"] = { headers = { ["Transfer-Encoding"] = "chunked" } },
+    ["but no cert_file"] = { key_file = certificates.client.key_file },
     ["not both"] = { body = "", form = {} },
     ["a list of them"] = { query = { a = { b = 1 } } },
     ["no option 'timeout'"] = { timeout = 1 },
@@ -252,6 +265,7 @@ function TestHttp.test_resolve_url()
   } do
     lu.assertEquals(http.resolve_url("http://localhost/a/b?x", reference), url)
   end
+  lu.assertEquals(http.resolve_url("http://localhost/a/b#/route", "c"), "http://localhost/a/c")
   fails("EINVAL", http.resolve_url("http://localhost/", "http://localhost:port/"))
 end
 
@@ -269,6 +283,17 @@ function TestRedirects.test_followed_unless_max_redirects_is_0()
   local response = assert(web.get(site.tls_url .. "/redirect"))
   lu.assertEquals({ response.body, response.url }, { "hello\n", site.tls_url .. "/hello" })
   lu.assertEquals(web.get(site.url .. "/redirect", { max_redirects = 0 }).status, 302)
+end
+
+function TestRedirects.test_a_fragment_does_not_change_where_they_lead()
+  for location, target in pairs { c = "/a/c", ["?y"] = "/a/b?y", ["#top"] = "/a/b", [""] = "/a/b" } do
+    local replies = { web.response(200), web.response(302, "Location: " .. location .. "\r\n") }
+    local server <close> = web.answer(function()
+      return table.remove(replies)
+    end)
+    assert(web.get(server.url .. "/a/b#/route"))
+    lu.assertEquals(server.requests[2].target, target)
+  end
 end
 
 function TestRedirects.test_ten_are_followed_and_no_more()

@@ -277,10 +277,7 @@ end
 
 function TestBadInput.test_a_bad_file_fails_with_its_name()
   local folder <close> = support.folder()
-  local good, locked = certificates.good, folder.path .. "/locked.key"
-  support.shell(
-    ("openssl pkey -in %s -aes128 -passout pass:word -out %s"):format(good.key_file, locked)
-  )
+  local good, locked = certificates.good, certificates.locked.key_file
   local function assert_bad(code, key, path)
     local options = { cert_file = good.cert_file, key_file = good.key_file }
     options[key] = path

@@ -188,6 +188,11 @@ local function locate(base, reference)
   local scheme = reference and reference:match("^(%a[%w+.-]*):")
   -- libcurl takes "mailto:x" for a relative path.
   if scheme and not scheme:lower():find("^https?$") then return reference, scheme end
+  -- It also takes the base's fragment for part of the path, and "#top" for the name of a file.
+  base = base:match("^[^#]*")
+  if reference == "" or reference and reference:find("^#") then
+    base, reference = base .. requests.escape_raw_bytes(reference), nil
+  end
   local url, scheme_or_reason, host, port =
     curl.parse_url(base, reference and requests.escape_raw_bytes(reference))
   return url,
@@ -344,7 +349,6 @@ end
 function http.resolve_url(base, reference)
   errors.expect_text("resolve_url", base)
   errors.expect_text("resolve_url", reference)
-  if reference == "" or reference:find("^#") then return base:match("^[^#]*") .. reference end
   local url, reason = locate(base, reference)
   if url then return url end
   return fail(reference, reason, "EINVAL")

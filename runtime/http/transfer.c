@@ -281,6 +281,7 @@ static bool set_route(ml_transfer *transfer, lua_State *L, int first) {
   if (ca_file || bundle) SET(CAPATH, NULL);
   SET(SSLCERT, text_at(L, first + CERT));
   SET(SSLKEY, text_at(L, first + KEY));
+  SET(KEYPASSWD, ""); /* or OpenSSL would block the loop to ask on the terminal */
   SET(SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
   if (lua_toboolean(L, first + UNVERIFIED)) {
     SET(SSL_VERIFYPEER, 0L);
