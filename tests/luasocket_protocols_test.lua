@@ -209,13 +209,34 @@ function TestSsl.test_without_sni_the_host_that_was_connected_to_is_verified()
 end
 
 function TestSsl.test_a_configuration_that_cannot_be_honoured_is_refused()
-  local faults = { verify = "pear", verifyext = "crl_check", mode = "neither", cafile = "/none" }
-  for key, value in pairs(faults) do
+  for key, value in pairs {
+    verify = "pear",
+    verifyext = "crl_check",
+    mode = "neither",
+    cafile = "/none",
+    protocol = "tlsv1_3",
+    options = "no_tlsv1_2",
+  } do
     local wrong = config("client")
     wrong[key] = value
     local context, reason = ssl.newcontext(wrong)
     lu.assertNil(context)
     lu.assertStrContains(reason, value)
+  end
+end
+
+function TestSsl.test_a_restriction_is_never_ignored()
+  for key, value in pairs {
+    ciphers = "ECDHE+AESGCM",
+    ciphersuites = "TLS_AES_256_GCM_SHA384",
+    curve = "secp384r1",
+    curveslist = "P-384",
+    depth = 1,
+    dhparam = print,
+  } do
+    local strict = config("client")
+    strict[key] = value
+    lu.assertEquals({ ssl.newcontext(strict) }, { nil, ("unsupported option (%s)"):format(key) })
   end
 end
 

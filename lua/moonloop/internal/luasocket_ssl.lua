@@ -20,8 +20,14 @@ local SECONDS_TO_RESUME_HANDSHAKE = 30
 
 local ASKS_TO_VERIFY =
   { none = false, client_once = false, peer = true, fail_if_no_peer_cert = true }
--- These loosen LuaSec's checks. Ignoring any other would be less safe than what was asked for.
-local HARMLESS_VERIFYEXT = { lsec_continue = true, lsec_ignore_purpose = true }
+-- Each of these asks for what holds anyway, or for less. Ignoring any other could be less safe.
+local HARMLESS = {
+  protocol = "any sslv23 tlsv1 tlsv1_1 tlsv1_2",
+  options = "all no_compression no_renegotiation no_session_resumption_on_renegotiation no_sslv2 "
+    .. "no_sslv3 no_ticket no_tlsv1 no_tlsv1_1 no_tlsv1_3 single_dh_use single_ecdh_use",
+  verifyext = "lsec_continue lsec_ignore_purpose",
+}
+local UNSUPPORTED = "ciphers ciphersuites curve curveslist dane depth dhparam password psk"
 
 local Context = { __name = "SSL:Context" }
 
@@ -40,10 +46,14 @@ local function objection(config)
   for _, word in ipairs(as_list(config.verify)) do
     if ASKS_TO_VERIFY[word] == nil then return ("invalid verify option (%s)"):format(word) end
   end
-  for _, word in ipairs(as_list(config.verifyext)) do
-    if not HARMLESS_VERIFYEXT[word] then return ("unsupported verifyext (%s)"):format(word) end
+  for key, words in pairs(HARMLESS) do
+    for _, word in ipairs(as_list(config[key])) do
+      if not (" %s "):format(words):find((" %s "):format(word), 1, true) then
+        return ("unsupported %s (%s)"):format(key, word)
+      end
+    end
   end
-  for _, key in ipairs { "dane", "password", "psk" } do
+  for key in UNSUPPORTED:gmatch("%S+") do
     if config[key] then return ("unsupported option (%s)"):format(key) end
   end
 end
