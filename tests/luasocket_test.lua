@@ -83,6 +83,26 @@ function TestSockets.test_connect_times_out_and_can_go_on()
   lu.assertEquals(client:connect(HOST, port), 1)
 end
 
+function TestSockets.test_a_cancelled_connect_closes_the_socket()
+  local port, _ <close> = network.full_listener()
+  local client <close> = socket.tcp()
+  local connecting = network.pending(client.connect, client, HOST, port)
+  lu.assertNotEquals(client:getfd(), -1)
+  connecting:cancel()
+  scenario.assert_cancelled(connecting)
+  lu.assertEquals(client:getfd(), -1)
+end
+
+function TestSockets.test_closing_during_a_look_up_ends_the_call()
+  local _ <close>, port = network.listen()
+  for _, method in ipairs { "connect", "bind" } do
+    local own <close> = socket.tcp()
+    ml.create_task(own.close, own)
+    lu.assertEquals({ own[method](own, "localhost", port) }, { nil, "closed" })
+    lu.assertEquals(own:getfd(), -1)
+  end
+end
+
 function TestSockets.test_connect_waits_for_room_in_a_unix_backlog()
   local folder <close> = support.folder()
   local path = folder.path .. "/socket"

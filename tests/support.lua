@@ -107,6 +107,24 @@ function support.script(source, interpreter)
   return result
 end
 
+--- An operation for awaitables_test.lua. Nothing can hold up the pool, so `call` waits behind a
+--- gate. Cancellations in the turns after `complete` then meet its job queued, running and finished.
+function support.gated(call, result, check)
+  local gate = ml.Event()
+  return {
+    start = function()
+      gate:wait()
+      return call()
+    end,
+    complete = function()
+      gate:set()
+    end,
+    results = { result },
+    keeps_result = check ~= nil,
+    check = check,
+  }
+end
+
 --- A new empty folder, as {path=}, which a <close> variable removes.
 function support.folder()
   local path = support.shell("mktemp -d").stdout:gsub("\n$", "")

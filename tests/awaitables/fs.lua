@@ -25,24 +25,6 @@ local function add(name, setup)
   end
 end
 
---- Nothing can hold up the pool, so `call` waits behind a gate. Cancellations in the turns after
---- `complete` then meet its job queued, running and finished.
-local function gated(call, result, check)
-  local gate = ml.Event()
-  return {
-    start = function()
-      gate:wait()
-      return call()
-    end,
-    complete = function()
-      gate:set()
-    end,
-    results = { result },
-    keeps_result = check ~= nil,
-    check = check,
-  }
-end
-
 -- Each is true if it got the right answer.
 local QUERIES = {
   read_file = function(at)
@@ -73,7 +55,7 @@ local QUERIES = {
 
 for name, query in pairs(QUERIES) do
   add(name, function(at)
-    return gated(function()
+    return support.gated(function()
       return query(at)
     end, true)
   end)
@@ -102,7 +84,7 @@ for name, change in pairs(CHANGES) do
     for i, word in ipairs(change[1]) do
       call[i] = type(word) == "string" and word:gsub("^@", at) or word
     end
-    return gated(
+    return support.gated(
       function()
         local result = assert(fs[call[1]](table.unpack(call, 2)))
         return result == true or result:close()
@@ -117,21 +99,21 @@ end
 
 add("walk", function(at)
   local step = fs.walk(at, { follow_links = true })
-  return gated(function()
+  return support.gated(function()
     return (step())
   end, at .. "f")
 end)
 
 add("file read", function(at)
   local file = assert(fs.open(at .. "f"))
-  return gated(function()
+  return support.gated(function()
     return file:read("a")
   end, "data"), file
 end)
 
 add("file seek", function(at)
   local file = assert(fs.open(at .. "f", "a"))
-  local operation = gated(function()
+  local operation = support.gated(function()
     return file:seek()
   end, 8)
   local open_gate = operation.complete

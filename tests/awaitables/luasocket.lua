@@ -1,8 +1,11 @@
 -- Waits of moonloop.luasocket. See ../awaitables_test.lua.
+local certificates = require "certificates"
 local lu = require "luaunit"
+local ml = require "moonloop"
 local network = require "network"
 local pair = require "luasocket.pair"
 local socket = require "moonloop.luasocket"
+local ssl = require "moonloop.internal.luasocket_ssl"
 local support = require "support"
 
 local HOST = network.HOST
@@ -74,6 +77,46 @@ end, function(client, server)
   client:settimeout(0)
   client:connect(server:getsockname())
 end, 1)
+
+rows["luasocket connect"] = function()
+  local port, full, listener = network.full_listener()
+  return {
+    start = function()
+      return assert(socket.connect(HOST, port)):close()
+    end,
+    complete = function()
+      for _ = 1, 2 do
+        assert(listener:accept()):close()
+      end
+    end,
+    results = { 1 },
+    cleanup = getmetatable(full).__close,
+  }
+end
+
+rows["luasocket dohandshake"] = closing_when_cancelled(function()
+  local near, far = pair()
+  local good = certificates.good
+  return ssl.wrap(near, { mode = "client" }),
+    ssl.wrap(far, { mode = "server", certificate = good.cert_file, key = good.key_file })
+end, function(client)
+  return client:dohandshake()
+end, function(server)
+  ml.create_task(server.dohandshake, server)
+end, true)
+
+for name, host in pairs {
+  toip = "localhost",
+  tohostname = HOST,
+  getaddrinfo = "localhost",
+  getnameinfo = HOST,
+} do
+  rows["luasocket dns." .. name] = function()
+    return support.gated(function()
+      return socket.dns[name](host) ~= nil
+    end, true)
+  end
+end
 
 rows["luasocket udp receive"] = closing_when_cancelled(
   function()

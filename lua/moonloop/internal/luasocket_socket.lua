@@ -9,6 +9,7 @@ local text = require "moonloop.internal.luasocket_text"
 ---@class moonloop.luasocket.Socket
 ---@field class string Such as "tcp{client}".
 ---@field stream moonloop.Stream? None until the family is known, nor after closing.
+---@field was_closed boolean? Since the last look-up of a name began.
 ---@field family "inet"|"inet6"|"unix"|nil
 ---@field for_datagrams boolean?
 ---@field host string? What it was told to connect to.
@@ -38,7 +39,7 @@ local metatables = {}
 ---@return number one
 function sockets.close(socket)
   local stream = socket.stream
-  socket.stream = nil
+  socket.stream, socket.was_closed = nil, true
   if stream then core.stream_release(stream) end
   return 1.0
 end
@@ -217,7 +218,9 @@ function sockets.try_endpoints(socket, name, host, port, try)
   if family == "unix" then
     endpoints = { { family = family, addr = text.string(name, host) } }
   else
+    socket.was_closed = false
     endpoints, reason = dns.endpoints(name, host, text.string(name, port), family)
+    if socket.was_closed then return nil, "closed" end
   end
   for _, endpoint in ipairs(endpoints or {}) do
     local ok = true ---@type any
