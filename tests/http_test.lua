@@ -190,6 +190,15 @@ function TestHttp.test_a_failure_names_the_url_without_its_password()
   lu.assertNotStrContains(message, "secret")
 end
 
+function TestHttp.test_a_malformed_url_does_not_show_its_password_either()
+  for url, code in pairs {
+    ["http://user:se/cret@localhost/"] = "EINVAL",
+    ["user:secret@localhost/"] = "EPROTONOSUPPORT",
+  } do
+    lu.assertNotStrContains(fails(code, web.get(url)), "cret")
+  end
+end
+
 function TestHttp.test_a_broken_response_is_a_failure()
   for bytes, code in pairs {
     [""] = "ECONNRESET",
@@ -286,7 +295,8 @@ function TestRedirects.test_followed_unless_max_redirects_is_0()
 end
 
 function TestRedirects.test_a_fragment_does_not_change_where_they_lead()
-  for location, target in pairs { c = "/a/c", ["?y"] = "/a/b?y", ["#top"] = "/a/b", [""] = "/a/b" } do
+  local targets = { c = "/a/c", ["?y"] = "/a/b?y", ["#top"] = "/a/b", [""] = "/a/b" }
+  for location, target in pairs(targets) do
     local replies = { web.response(200), web.response(302, "Location: " .. location .. "\r\n") }
     local server <close> = web.answer(function()
       return table.remove(replies)

@@ -108,7 +108,7 @@ function support.script(source, interpreter)
 end
 
 --- An operation for awaitables_test.lua. Nothing can hold up the pool, so `call` waits behind a
---- gate. Cancellations in the turns after `complete` then meet its job queued, running and finished.
+--- gate. Cancellations in the turns after `complete` meet its job queued, running and finished.
 function support.gated(call, result, check)
   local gate = ml.Event()
   return {

@@ -35,6 +35,10 @@ local engine
 ---@param url string
 ---@return string
 local function label_of(url)
+  -- In a malformed one, the password can hold anything.
+  if url:find("@", 1, true) and not curl.parse_url(url) then
+    return (url:match("^%a+://") or "") .. url:match("^.*@(.*)")
+  end
   return (url:gsub("^([^/]*//)[^/?#]*@", "%1"))
 end
 
