@@ -131,6 +131,12 @@ end
 local Listener = {}
 local metatable = { __index = Listener, __name = "TlsListener" }
 
+---@param self any
+---@param name string
+local function expect_listener(self, name)
+  errors.expect(getmetatable(self) == metatable, name, "TlsListener", self)
+end
+
 ---Waits only to look up a name.
 ---@async
 ---@param host string As for `net.listen`.
@@ -171,6 +177,7 @@ end
 ---@return string? message
 ---@return string? code
 function Listener:serve(handler, given)
+  expect_listener(self, "serve")
   errors.expect_function("serve", handler)
   ---@async
   local function serve_client(stream)
@@ -197,6 +204,7 @@ end
 ---@return string? message
 ---@return string? code
 function Listener:accept()
+  expect_listener(self, "accept")
   ---@async
   local function take_ready()
     local stream = self.ready:get()
@@ -219,12 +227,14 @@ end
 ---@return string? message
 ---@return string? code
 function Listener:address()
+  expect_listener(self, "address")
   return self.plain:address()
 end
 
 ---Also drops the clients that `accept` has not yet returned.
 ---@return true
 function Listener:close()
+  expect_listener(self, "close")
   for stream in pairs(self.untaken) do
     stream:abort()
   end

@@ -6,7 +6,7 @@ local text = require "moonloop.internal.luasocket_text"
 local Exception = {}
 
 function Exception:__tostring()
-  return tostring(self[1])
+  return self[1] == nil and "try failed, and was given no reason" or tostring(self[1])
 end
 
 ---@param ok boolean
@@ -53,6 +53,7 @@ local module = { BLOCKSIZE = 2048 }
 ---@param finalizer function? Runs before `try` raises.
 ---@return function try
 function module.newtry(finalizer)
+  if finalizer then errors.expect_function("newtry", finalizer) end
   return function(ok, ...)
     if ok then return ok, ... end
     if finalizer then finalizer() end
@@ -65,6 +66,7 @@ module.try = module.newtry()
 ---@param fn function
 ---@return fun(...: any): any ... protected It returns nil and the reason when a `try` fails.
 function module.protect(fn)
+  errors.expect_function("protect", fn)
   return function(...)
     return unwrap(pcall(fn, ...))
   end
@@ -80,8 +82,9 @@ end
 ---@param makers table<string, function>
 ---@return fun(mode: any, ...: any): any
 function module.choose(makers)
+  errors.expect(type(makers) == "table", "choose", "table", makers)
   return function(mode, ...)
-    if type(mode) ~= "string" then return makers.default(mode, ...) end
+    if type(mode) ~= "string" and makers.default then return makers.default(mode, ...) end
     if not makers[mode] then errors.misuse("unknown key (%s)", mode) end
     return makers[mode](...)
   end

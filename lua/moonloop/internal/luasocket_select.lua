@@ -14,6 +14,7 @@ local polls = 0
 ---@return integer? fd
 ---@return moonloop.luasocket.Socket? socket If the descriptor is one of these.
 local function descriptor_of(object)
+  errors.expect(type(object) == "table" or type(object) == "userdata", "select", "socket", object)
   local fd = object.getfd and math.tointeger(object:getfd())
   if not fd or fd < 0 then return nil end
   local socket = sockets.by_descriptor[fd]

@@ -60,7 +60,11 @@ function sockets.define(kind, states, ...)
     local methods = { class = class } ---@type table<string, any>
     for _, set in ipairs { ... } do
       for name, method in pairs(set) do
-        methods[name] = method
+        methods[name] = function(self, ...)
+          local meta = getmetatable(self)
+          if meta and metatables[meta.__name] then return method(self, ...) end
+          errors.misuse("calling '%s' on bad self (%s expected)", name, class)
+        end
       end
     end
     metatables[class] =

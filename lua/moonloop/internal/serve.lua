@@ -43,6 +43,7 @@ end
 ---@return string? message
 ---@return string? code
 return function(listener, handler, given)
+  errors.expect(getmetatable(listener) == "Listener", "serve", "Listener", listener)
   errors.expect_function("serve", handler)
   local limit = options.check("serve", given, RULES).limit
   -- Clients beyond the limit wait in the system's backlog, where they cost nothing.
