@@ -118,7 +118,8 @@ int ml_wait_slowly(lua_State *L, ml_loop *loop, ml_task *task) {
 
 bool ml_wait_throttle(ml_loop *loop, ml_task *task) {
   if (task->raises < ML_RAISES_BEFORE_THROTTLE) {
-    if (++task->raises == ML_RAISES_BEFORE_THROTTLE) task->runaway_since = ml_milliseconds();
+    task->raises++;
+    if (task->raises == ML_RAISES_BEFORE_THROTTLE) task->runaway_since = ml_milliseconds();
     return false;
   }
   bool is_runaway = (uint16_t)(ml_milliseconds() - task->runaway_since) > ML_RUNAWAY_MILLISECONDS;
