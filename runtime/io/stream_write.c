@@ -4,6 +4,8 @@
 #include "io/stream.h"
 
 enum { HIGH_WATER = 64 << 10, FIRST_BLOCK = 4 << 10 };
+/* More would push what was sent out of the cache before a reader on this loop has had its turn. */
+enum { FULL_WRITES_PER_TURN = 8 };
 
 /* ---- Sending. ---- */
 
@@ -221,7 +223,7 @@ static inline int take_write(lua_State *L, ml_task *task, ml_stream *stream, int
     return await_mark(L, task, stream, &write_through_wait);
   }
   if (ML_RARELY(output->length >= HIGH_WATER) && !stream->is_stalled) {
-    stream->pollable.streak += ML_SYSTEM_CALL_STREAK;
+    stream->pollable.streak += ML_STREAK_LIMIT / FULL_WRITES_PER_TURN;
     ml_stream_send(stream);
     if (stream->write_error) return ml_stream_tell_write_error(L, stream);
   }
