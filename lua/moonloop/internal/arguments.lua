@@ -39,6 +39,22 @@ function arguments.count(name, value, least)
   return count --[[@as integer]]
 end
 
+---@param name string
+---@param key any Of a list, but not the index of one of its items.
+---@param value any
+---@param length integer
+---@param allows_names boolean
+local function check_stray_field(name, key, value, length, allows_names)
+  local position = key == "n" and value or key -- the `n` of table.pack
+  if math.type(position) then
+    if position > length then
+      errors.misuse("bad argument to %s (the list has a hole at index %d)", name, length + 1)
+    end
+  elseif not allows_names or length == 0 then
+    errors.misuse("bad argument to %s (list expected, got a table with key '%s')", name, key)
+  end
+end
+
 ---Returns a copy, so that the caller is free to change its list meanwhile. Raises rather than skip
 ---what lies beyond a hole or under a name.
 ---@param name string
@@ -55,16 +71,8 @@ function arguments.list(name, list, accepts, expected)
     end
     copy[index] = item
   end
-  local length = #copy
   for key, value in pairs(list) do
-    local position = key == "n" and value or key -- the `n` of table.pack
-    if math.type(position) then
-      if position > length then
-        errors.misuse("bad argument to %s (the list has a hole at index %d)", name, length + 1)
-      end
-    elseif accepts or length == 0 then
-      errors.misuse("bad argument to %s (list expected, got a table with key '%s')", name, key)
-    end
+    if copy[key] == nil then check_stray_field(name, key, value, #copy, not accepts) end
   end
   return copy
 end

@@ -16,7 +16,7 @@ function Batch:__close(err)
   self.running = self.running - 1
   if self.vacancy then self.vacancy:wake() end
   -- A group carries on without a child that was cancelled alone, but here its result is missing.
-  if not self.cancellation and core.is_cancelled(err) then
+  if err and not self.cancellation and core.is_cancelled(err) then
     self.cancellation = err
     self.group:cancel()
   end
@@ -71,7 +71,7 @@ local function collect(items, limit, fn)
 end
 
 local function is_job(value)
-  return core.is_future(value) or errors.is_callable(value)
+  return errors.is_callable(value) or core.is_future(value)
 end
 
 ---@async
