@@ -38,7 +38,7 @@ end
 return function(setup, is_stopped)
   local jobs, outcomes = setup.jobs, setup.outcomes
   while not is_stopped() do
-    local job = ml.run(jobs.get, jobs)
+    local job = core.loop:run_until_complete(core.create_task(jobs.get, jobs))
     if is_stopped() then return end
     local ok, failure = xpcall(perform, core.failure_of, job, outcomes)
     if not ok and not is_stopped() then
