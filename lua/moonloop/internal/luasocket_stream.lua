@@ -51,7 +51,10 @@ function transfer.receive(self, pattern, prefix)
     end
     self.received, missing = self.received + #piece, missing - #piece
     local ends_line = is_line and piece:byte(-1) == NEWLINE
-    pieces[#pieces + 1] = is_line and piece:gsub("[\r\n]", "") or piece
+    if ends_line then piece = piece:sub(1, -2) end
+    if is_line and piece:find("\r", 1, true) then piece = piece:gsub("\r", "") end
+    if ends_line and #pieces == 1 then return prefix .. piece, nil, nil end
+    pieces[#pieces + 1] = piece
   until ends_line or missing == 0
   return table.concat(pieces), nil, nil
 end

@@ -75,6 +75,7 @@ end
 ---@param default integer?
 ---@return integer
 function text.integer(name, value, default)
+  if value == nil and default then return default end
   local number = text.number(name, value, default)
   return math.tointeger((math.modf(number))) or number > 0 and math.maxinteger or math.mininteger
 end
