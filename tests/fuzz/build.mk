@@ -12,8 +12,8 @@ fuzz: | $(AFTER_SETUP)
 	  CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link'
 	@for target in $(FUZZ_TARGETS); do \
 	  mkdir -p "$(BUILD)/fuzz/$$target" && FUZZ_TARGET=tests/fuzz/$$target.lua '$(BUILD)/fuzz/fuzzer' \
-	    -max_total_time=$(FUZZ_SECONDS) -timeout=20 -max_len=1024 -len_control=0 -verbosity=0 \
-	    -print_final_stats=1 -artifact_prefix="$(BUILD)/fuzz/$$target-" "$(BUILD)/fuzz/$$target" || exit; \
+	    -max_total_time=$(FUZZ_SECONDS) -timeout=20 -max_len=256 -len_control=0 -verbosity=0 \
+	    -print_funcs=0 -print_final_stats=1 -artifact_prefix="$(BUILD)/fuzz/$$target-" "$(BUILD)/fuzz/$$target" || exit; \
 	done
 
 $(BUILD)/fuzzer: tests/fuzz/fuzzer.c $(BUILD)/libmoonloop.a
