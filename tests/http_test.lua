@@ -306,6 +306,15 @@ function TestRedirects.test_a_fragment_does_not_change_where_they_lead()
   end
 end
 
+function TestRedirects.test_the_first_of_two_locations_is_followed()
+  local replies = { web.response(200), web.response(302, "Location: /a\r\nLocation: /b\r\n") }
+  local server <close> = web.answer(function()
+    return table.remove(replies)
+  end)
+  assert(web.get(server.url .. "/"))
+  lu.assertEquals(server.requests[2].target, "/a")
+end
+
 function TestRedirects.test_ten_are_followed_and_no_more()
   local server <close> = redirector()
   lu.assertEquals(web.get(server.url .. ("/302?"):rep(10) .. "/").status, 200)

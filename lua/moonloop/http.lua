@@ -84,6 +84,7 @@ local function parse_head(head)
   for key, list in pairs(repeated) do
     headers[key] = key == "set-cookie" and list or table.concat(list, ", ")
   end
+  if repeated.location then headers.location = repeated.location[1] end -- joined, it leads nowhere
   return { status = tonumber(status) or 0, version = version, headers = headers }
 end
 

@@ -3,6 +3,7 @@ local lu = require "luaunit"
 local ml = require "moonloop"
 local net = require "moonloop.net"
 local network = require "network"
+local support = require "support"
 
 local FLOOD = network.FLOOD
 
@@ -183,6 +184,12 @@ rows["udp:receive"] = function()
       socket:close()
     end,
   }
+end
+
+rows["net.resolve"] = function()
+  return support.gated(function()
+    return #assert(net.resolve("localhost")) > 0
+  end, true)
 end
 
 return rows
