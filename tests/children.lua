@@ -19,9 +19,8 @@ end
 
 --- Shell words that run Lua source, with the modules loaded, under this file's interpreter.
 function children.lua(source)
-  local interpreter = os.getenv("MOONLOOP_GC") and support.stock_lua or support.command
   local script = ("%s%s"):format(PRELUDE, source)
-  return ("env %s -e %s"):format(interpreter, support.quote(script))
+  return ("env %s -e %s"):format(support.interpreter, support.quote(script))
 end
 
 --- The same, with the source as the main task.

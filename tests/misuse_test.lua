@@ -6,11 +6,10 @@ TestMisuse = {}
 -- In a process and a folder of its own, since it makes files and changes the loop's settings.
 function TestMisuse.test_every_function_gives_a_result_or_a_clear_error()
   local folder <close> = support.folder()
-  local interpreter = os.getenv("MOONLOOP_GC") and support.stock_lua or support.command
   local result = support.shell(
     ("cd %s && TMPDIR=$PWD no_proxy='*' %s %s </dev/null"):format(
       support.quote(folder.path),
-      interpreter,
+      support.interpreter,
       support.quote(package.searchpath("misuse.sweep", package.path))
     )
   )

@@ -21,8 +21,10 @@ local function expect_stopped(body, printed)
     repeat until not loop:tick()
     print(task:exception().kind, task:exception(), other:result())]]
   local stdout = (printed or "") .. ("step_limit\t%s\tthe frame went on\n"):format(MESSAGE)
-  local interpreter = os.getenv("MOONLOOP_GC") and support.stock_lua or support.command
-  lu.assertEquals(observed.run(source, interpreter), { stdout = stdout, stderr = "", code = 0 })
+  lu.assertEquals(
+    observed.run(source, support.interpreter),
+    { stdout = stdout, stderr = "", code = 0 }
+  )
 end
 
 TestStepLimit = {}

@@ -11,6 +11,9 @@ local support = {
   is_sanitized = os.getenv("MOONLOOP_SANITIZED") ~= nil,
 }
 
+-- For a script that should run under both, over `make test` and `make test-module`.
+support.interpreter = os.getenv("MOONLOOP_GC") and support.stock_lua or support.command
+
 local loop = ml.get_loop()
 
 --- Makes a finalizer out of `fn`, for a <close> variable.

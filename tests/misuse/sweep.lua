@@ -196,6 +196,7 @@ local function find_targets()
   local function add(owner, functions)
     for _, name in ipairs(sorted_keys(functions)) do
       local fn = functions[name]
+      if type(fn) == "table" and owner:find("^moonloop") then add(owner .. "." .. name, fn) end
       local is_public = type(fn) == "function" and not name:find("^__") and fn ~= coroutine[name]
       if is_public then
         targets[#targets + 1] = { name = owner .. "." .. name, owner = owner, fn = fn }

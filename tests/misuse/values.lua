@@ -23,6 +23,7 @@ local HOST = network.HOST
 function core.look_up(name)
   return nil, name .. ": unknown node or service (EAI_NONAME)", "EAI_NONAME"
 end
+core.names_of = core.look_up
 
 -- The port is held for both protocols.
 repeat
@@ -103,6 +104,8 @@ local MAKERS = {
   end,
   ["udp{connected}"] = connected_udp,
   ["udp{unconnected}"] = luasocket.udp4,
+  ["unixdgram{unconnected}"] = luasocket.unix.dgram,
+  ["unixstream{master}"] = luasocket.unix.stream,
   Channel = thread.Channel,
   Child = function()
     return assert(process.spawn { "true" })
