@@ -11,7 +11,7 @@ description = {
 }
 
 supported_platforms = { "linux" }
-dependencies = { "lua >= 5.4, < 5.5" }
+dependencies = { "lua >= 5.4, < 5.6" }
 -- No files are listed, so that make does the checking: its message names the package to install.
 external_dependencies = { LIBUV = {} }
 

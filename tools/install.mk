@@ -1,10 +1,11 @@
 # `make install`, with PREFIX and DESTDIR, and what LuaRocks calls. docs/install.md has the layout.
 
+LUA_VERSION = $(shell $(LUA) -e 'print(_VERSION:sub(5))')
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
-INSTALL_LUA ?= $(PREFIX)/share/lua/5.4
+INSTALL_LUA ?= $(PREFIX)/share/lua/$(LUA_VERSION)
 # The command looks here, relative to itself, for the optional modules.
-INSTALL_LIB ?= $(PREFIX)/lib/lua/5.4
+INSTALL_LIB ?= $(PREFIX)/lib/lua/$(LUA_VERSION)
 VERSION = $(shell sed -n 's/.*_VERSION = "\(.*\)".*/\1/p' lua/moonloop/init.lua)
 
 .PHONY: install install-module rock
