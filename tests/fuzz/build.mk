@@ -1,5 +1,5 @@
 # `make fuzz`: runs each target under libFuzzer for FUZZ_SECONDS. Inputs that it keeps, and any that
-# fail, go to $(BUILD)/fuzz/.
+# fail, go to $(BUILD)/fuzz/. Leaks are looked for at the end: after each input, Lua has garbage.
 
 FUZZ_SECONDS ?= 60
 FUZZ_TARGETS ?= copy stream_read
@@ -13,7 +13,7 @@ fuzz: | $(AFTER_SETUP)
 	@for target in $(FUZZ_TARGETS); do \
 	  mkdir -p "$(BUILD)/fuzz/$$target" && FUZZ_TARGET=tests/fuzz/$$target.lua '$(BUILD)/fuzz/fuzzer' \
 	    -max_total_time=$(FUZZ_SECONDS) -timeout=20 -max_len=256 -len_control=0 -verbosity=0 \
-	    -print_funcs=0 -print_final_stats=1 -artifact_prefix="$(BUILD)/fuzz/$$target-" "$(BUILD)/fuzz/$$target" || exit; \
+	    -detect_leaks=0 -print_funcs=0 -print_final_stats=1 -artifact_prefix="$(BUILD)/fuzz/$$target-" "$(BUILD)/fuzz/$$target" || exit; \
 	done
 
 $(BUILD)/fuzzer: tests/fuzz/fuzzer.c $(BUILD)/libmoonloop.a
