@@ -39,4 +39,12 @@ function TestOutside.test_a_callback_cannot_close_the_coroutine_that_turns_the_l
   lu.assertFalse(loop:is_running())
 end
 
+function TestOutside.test_warnings_are_off_in_the_command_and_in_workers()
+  local result = support.script [[
+    warn("from the script")
+    require("moonloop.thread").run(function() warn("from a worker") end)
+  ]]
+  lu.assertEquals(result, { code = 0, stdout = "", stderr = "" })
+end
+
 support.main()

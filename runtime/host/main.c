@@ -47,7 +47,7 @@ static lua_State *new_state(void) {
   return L;
 }
 #else
-static lua_State *new_state(void) { return luaL_newstate(); }
+static lua_State *new_state(void) { return ml_new_default_state(); }
 #endif
 
 /* Lua paces its collector by the size of the heap, so a small script with many short-lived tasks

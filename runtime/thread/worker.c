@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/compat.h"
 #include "host/module.h"
 #include "io/handle.h"
 #include "io/platform.h"
@@ -160,7 +161,7 @@ static void report_failure(worker *self, lua_State *L) {
 
 static void *run_thread(void *data) {
   worker *self = data;
-  lua_State *L = luaL_newstate();
+  lua_State *L = ml_new_default_state();
   if (L) {
     lua_pushcfunction(L, serve);
     lua_pushlightuserdata(L, self);
