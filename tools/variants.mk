@@ -7,7 +7,7 @@ tests_without = $(filter-out $(addprefix tests/,$(addsuffix _test.lua,$(1))),$(T
 # A whole collection at each allocation, which shows up any value that C has left unanchored.
 # Left out: files that build large heaps or allocate in long loops, and would take too long,
 NOT_EAGER = awaitables channel completion fs_file fs_watch gather http_stream locks loop \
-  luasocket_differential net_memory priority_queue property race scale stream_read stream_write \
+  luasocket_differential net_memory priority_queue property race scale stream_read \
   supervisor task_group timeout tls_memory
 # one that needs thousands of waits to fit in the real second that a runaway task is given,
 NOT_EAGER += runaway
