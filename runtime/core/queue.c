@@ -108,9 +108,10 @@ static inline int add(lua_State *L, queue *queue, int ring) {
 /* Returns the oldest item to Lua. */
 static inline int take(lua_State *L, queue *queue, int ring) {
   lua_Integer index = ring_index(queue, 0);
-  lua_rawgeti(L, ring, index);
-  lua_pushnil(L);
-  lua_rawseti(L, ring, index);
+  if (lua_rawgeti(L, ring, index) >= LUA_TSTRING) { /* a number or boolean keeps nothing alive */
+    lua_pushnil(L);
+    lua_rawseti(L, ring, index);
+  }
   queue->head++;
   queue->count--;
   if (ML_USUALLY(!queue->closed))
