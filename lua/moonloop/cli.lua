@@ -211,6 +211,7 @@ end
 ---@param executable string? The real path of the compiled command.
 ---@return integer status
 function cli.main(argv, executable)
+  core.add_ballast()
   local line, problem = parse(argv)
   if not line then
     io.stderr:write("moonloop: ", problem, "\n", USAGE)

@@ -50,15 +50,6 @@ static lua_State *new_state(void) {
 static lua_State *new_state(void) { return ml_new_default_state(); }
 #endif
 
-/* Lua paces its collector by the size of the heap, so a small script with many short-lived tasks
- * would collect all the time. These bytes count as heap, but are never touched, so never resident.
- */
-static void add_ballast(lua_State *L) {
-  enum { BALLAST_BYTES = 4 << 20 };
-  lua_newuserdatauv(L, BALLAST_BYTES, 0);
-  luaL_ref(L, LUA_REGISTRYINDEX);
-}
-
 /* Pushes the command's real path, or nil. */
 static void push_executable(lua_State *L) {
   char path[PATH_MAX];
@@ -86,7 +77,6 @@ static int run_command(lua_State *L) {
     lua_rawseti(L, -2, i);
   }
   push_executable(L);
-  add_ballast(L);
   lua_gc(L, LUA_GCRESTART);
   lua_gc(L, LUA_GCGEN, 0, 0);
   lua_call(L, 2, 1);

@@ -102,11 +102,17 @@ local function turn_until_done(future)
   return report.deadlock()
 end
 
+---As opposed to a host or a worker, whose collector is not moonloop's to tune.
+---@return boolean
+local function is_standalone_interpreter()
+  return rawget(_G, "arg") ~= nil
+end
+
 ---A standalone interpreter shows only its own stack for an error that ends the script.
 ---@return boolean
 local function error_would_end_interpreter()
   local _, is_main_thread = coroutine.running()
-  if core.current_task() or not (is_main_thread and debug and rawget(_G, "arg")) then
+  if core.current_task() or not (is_main_thread and debug and is_standalone_interpreter()) then
     return false
   end
   for level = 2, math.huge do
@@ -122,6 +128,7 @@ end
 ---@param body fun(): any
 ---@param main? moonloop.Future
 local function block(body, main)
+  if is_standalone_interpreter() then core.add_ballast() end
   core.hold_interrupts()
   local _, problem = pcall(body)
   local signal = core.release_interrupts()

@@ -55,6 +55,9 @@ function core.completer_futures() end
 ---@param text string
 function core.log(text) end
 
+---Gives the collector a floor of 4 MiB, once.
+function core.add_ballast() end
+
 function core.drop_callbacks() end
 
 function core.drop_timers() end
