@@ -147,12 +147,11 @@ static inline ml_loop *ml_loop_upvalue(lua_State *L) {
 }
 
 /* Raises in a finalizer that runs after the loop's own. */
-static inline ml_loop *ml_check_open(lua_State *L, ml_loop *loop) {
+static inline ml_loop *ml_loop_of(lua_State *L) {
+  ml_loop *loop = ml_loop_upvalue(L);
   if (ML_RARELY(loop->closed)) ml_misuse(L, "the loop has been closed with its Lua state");
   return loop;
 }
-
-static inline ml_loop *ml_loop_of(lua_State *L) { return ml_check_open(L, ml_loop_upvalue(L)); }
 
 /* The same for a method of the loop, whose first argument it checks. */
 static inline ml_loop *ml_loop_self(lua_State *L) {
