@@ -207,9 +207,11 @@ end
 function TestTimeout.test_a_million_timeouts_leave_memory_flat()
   local future = ml.Future()
   local function churn(count)
-    for _ = 1, count // 2 do
+    for round = 1, count // 2 do
       ml.try_timeout(1, future.await, future)
       ml.timeout(1e9, ml.sleep, 0)
+      -- Or the resident size would follow how much garbage the collector lets pile up.
+      if round % 1000 == 0 then collectgarbage() end
     end
     collectgarbage()
     return collectgarbage("count"), resident_kilobytes()
