@@ -75,11 +75,14 @@ TestLuaRedis.test_publish_and_subscribe = with_redis(function(connect)
 end)
 
 TestLuaRedis.test_competing_transactions_lose_no_update = with_redis(function(connect)
-  local attempts = 0
+  local attempts, reads, all_have_read = 0, 0, ml.Event()
   ml.map({ 1, 2, 3, 4, 5 }, function()
     connect():transaction({ watch = "sum", cas = true, retry = 100 }, function(transaction)
       attempts = attempts + 1
       local sum = transaction:get("sum") or 0
+      reads = reads + 1
+      if reads == 5 then all_have_read:set() end
+      all_have_read:wait()
       transaction:multi()
       transaction:set("sum", sum + 1)
     end)
