@@ -4,17 +4,21 @@ local scenario = require "scenario"
 local support = require "support"
 local test = require "moonloop.test"
 
+-- The second test has the default deadline, since a busy machine can outlast a short one.
 local SUITE = [[
 local lu, test = require "luaunit", require "moonloop.test"
 TestIt = test.suite { %s }
 function TestIt:test_1() %s end
-function TestIt:test_2() ml.sleep(0.001) end
+local options = { %s }
+options.deadline = nil
+TestNext = test.suite(options)
+function TestNext:test_2() ml.sleep(0.001) end
 os.exit(lu.LuaUnit.run(), true)]]
 
 --- Runs `body` as a test, before one that must pass, and asserts the verdict and what is printed.
 local function assert_verdict(verdict, options, body, ...)
   local texts = { ... }
-  support.under_both(SUITE:format(options, body), function(result)
+  support.under_both(SUITE:format(options, body, options), function(result)
     lu.assertEquals(result.stdout:match("^[^\n]*"), verdict .. ".", result.stdout .. result.stderr)
     for _, text in ipairs(texts) do
       lu.assertStrContains(result.stdout, text)
