@@ -250,9 +250,10 @@ function TestStreamAndLoop.test_virtual_time_stands_still_until_a_write_has_left
     local near, far, _ <close> = network.pair()
     local started = ml.time()
     local sleeper = ml.create_task(ml.sleep, 100)
-    near:write(FLOOD)
-    assert(far:read_exactly(#FLOOD))
+    local reader = ml.create_task(far.read_exactly, far, #FLOOD)
+    assert(near:write(FLOOD):flush())
     lu.assertEquals(ml.time(), started)
+    assert(reader:await())
     sleeper:await()
   end)
 end
