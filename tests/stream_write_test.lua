@@ -250,7 +250,11 @@ function TestStreamAndLoop.test_virtual_time_stands_still_until_a_write_has_left
     local near, far, _ <close> = network.pair()
     local started = ml.time()
     local sleeper = ml.create_task(ml.sleep, 100)
-    local reader = ml.create_task(far.read_exactly, far, #FLOOD)
+    local reader = ml.create_task(function()
+      local delay <close> = io.popen("sleep 0.05") -- leaves the loop with nothing to do but jump
+      ml.wait_readable(delay)
+      return far:read_exactly(#FLOOD)
+    end)
     assert(near:write(FLOOD):flush())
     lu.assertEquals(ml.time(), started)
     assert(reader:await())
