@@ -298,15 +298,17 @@ function TestFullDisk.test_a_script_that_never_asks_fails()
   end
 end
 
-function TestFullDisk.test_a_failure_as_the_state_closes_is_logged()
+function TestFullDisk.test_a_failure_as_the_state_closes_or_the_process_exits_is_logged()
   for _, before in ipairs { "", "ml.sleep(0)", "ml.sleep(0.05)" } do
     local source = [[ml.run(function()
       local file = require("moonloop.fs").open("/dev/full", "w"):write("data"); %s
-      os.exit(0, true)
+      os.exit(0, %s)
     end)]]
-    support.under_both(source:format(before), function(result)
-      lu.assertStrMatches(result.stderr, "[^\n]* /dev/full: no space left on device %(ENOSPC%)\n")
-    end)
+    for _, closes in ipairs { true, false } do
+      support.under_both(source:format(before, closes), function(result)
+        lu.assertStrMatches(result.stderr, "[^\n]* /dev/full: no space left on device %(ENOSPC%)\n")
+      end)
+    end
   end
 end
 

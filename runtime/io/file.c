@@ -1,7 +1,9 @@
 /* The transport for what cannot be polled: one block at a time goes through libuv's thread pool. */
 #include <errno.h>
+#include <pthread.h>
 #include <unistd.h>
 
+#include "io/at_exit.h"
 #include "io/fs.h"
 #include "io/status.h"
 #include "io/stream.h"
@@ -11,15 +13,18 @@ enum { FIRST_BLOCK = 16 << 10, LARGEST_BLOCK = 512 << 10 };
 typedef enum { IDLE, READING, HAS_READ, WRITING, HAS_WRITTEN } file_phase;
 
 typedef struct file {
-  uv_fs_t request;
+  uv_work_t request;
+  pthread_mutex_t transfer_lock; /* the pool and exit() may both come to make the transfer */
   ml_stream *stream;
   ml_buffer block; /* what was read and not yet taken, or what is being written */
   ssize_t result;
   size_t read_size;
   off_t read_ahead; /* how far the system's position is past the program's, for bytes dropped */
-  int fd;           /* kept here once the stream has closed under a request, */
-  ml_buffer left;   /* with its output */
+  ml_buffer left;   /* the output of a stream that has closed under a request */
+  int fd;           /* the request's, which stays open until that is done */
   file_phase phase;
+  bool is_transferred;
+  bool is_released;
   bool drops_read; /* a write has overtaken the read in flight */
 } file;
 
@@ -28,7 +33,9 @@ static bool is_busy(const file *file) { return file->phase == READING || file->p
 static file *get_file(ml_stream *stream) {
   if (stream->transport_data) return stream->transport_data;
   file *file = ml_allocate(ml_stream_loop(stream), sizeof *file);
-  if (file) *file = (struct file){.stream = stream, .read_size = FIRST_BLOCK, .fd = -1};
+  if (!file) return NULL;
+  *file = (struct file){.stream = stream, .read_size = FIRST_BLOCK};
+  pthread_mutex_init(&file->transfer_lock, NULL);
   return stream->transport_data = file;
 }
 
@@ -63,18 +70,35 @@ static void finish(ml_stream *stream, file *file, int fd, ml_buffer *left) {
   if (status < 0 && can_tell) ml_stream_fail_writes(stream, status);
   if (!file) return;
   ml_buffer_clear(loop, &file->block);
+  pthread_mutex_destroy(&file->transfer_lock);
   ml_free(loop, file, sizeof *file);
   stream->transport_data = NULL;
 }
 
-static void on_done(uv_fs_t *request) {
+/* Reads or writes the block, unless that has been done. On any thread. */
+static void transfer(uv_work_t *request) {
+  file *file = request->data;
+  pthread_mutex_lock(&file->transfer_lock);
+  if (!file->is_transferred) {
+    char *bytes = ml_buffer_bytes(&file->block);
+    size_t length = file->block.length;
+    ssize_t result = file->phase == READING ? ml_read_some(file->fd, bytes, file->read_size)
+                                            : ml_write_all(file->fd, bytes, length);
+    if (file->phase == WRITING && result == 0) result = (ssize_t)length;
+    /* No event would follow an UV_EAGAIN from what cannot be polled, so it has to be a failure. */
+    file->result = result == UV_EAGAIN ? UV_EBUSY : result;
+    file->is_transferred = true;
+  }
+  pthread_mutex_unlock(&file->transfer_lock);
+}
+
+static void on_done(uv_work_t *request, int status) {
+  (void)status;
   file *file = request->data;
   ml_stream *stream = file->stream;
   ml_loop *loop = ml_stream_loop(stream);
-  /* No event would follow an UV_EAGAIN from what cannot be polled, so it has to be a failure. */
-  file->result = request->result == UV_EAGAIN ? UV_EBUSY : request->result;
-  uv_fs_req_cleanup(request);
   loop->outstanding--;
+  ml_lock_output(stream);
   size_t count = file->result > 0 ? (size_t)file->result : 0;
   if (file->phase == READING) {
     file->block.length = count;
@@ -84,10 +108,13 @@ static void on_done(uv_fs_t *request) {
     ml_buffer_clear(loop, &file->block);
     file->phase = HAS_WRITTEN;
   }
-  if (file->fd >= 0) {
+  bool is_released = file->is_released;
+  if (is_released) {
     if (file->phase == HAS_WRITTEN) ml_buffer_consume(loop, &file->left, count);
     finish(stream, file, file->fd, &file->left);
-  } else {
+  }
+  ml_unlock_output(stream);
+  if (!is_released) {
     ml_line_wake_one(&stream->pollable.readers);
     ml_line_wake_all(&stream->flushers);
     if (stream->is_stalled) ml_stream_send(stream);
@@ -95,20 +122,16 @@ static void on_done(uv_fs_t *request) {
   ml_handle_drop(&stream->pollable.handle);
 }
 
-/* The block has room for `size` bytes. Returns UV_EAGAIN. */
-static ssize_t start(file *file, file_phase phase, size_t size) {
+/* The block has room for a read, or the bytes to write. Returns UV_EAGAIN. */
+static ssize_t start(file *file, file_phase phase) {
   ml_stream *stream = file->stream;
   ml_loop *loop = ml_stream_loop(stream);
-  int fd = stream->pollable.fd;
-  rewind_read_ahead(file, fd);
-  uv_buf_t buffer = uv_buf_init(ml_buffer_bytes(&file->block), (unsigned)size);
-  file->request.data = file;
-  int status = phase == READING
-                   ? uv_fs_read(loop->libuv, &file->request, fd, &buffer, 1, -1, on_done)
-                   : uv_fs_write(loop->libuv, &file->request, fd, &buffer, 1, -1, on_done);
-  if (status < 0) return status;
+  file->fd = stream->pollable.fd;
+  rewind_read_ahead(file, file->fd);
   file->phase = phase;
-  file->drops_read = false;
+  file->drops_read = file->is_transferred = false;
+  file->request.data = file;
+  uv_queue_work(loop->libuv, &file->request, transfer, on_done);
   loop->outstanding++;
   ml_handle_hold(&stream->pollable.handle);
   return UV_EAGAIN;
@@ -116,14 +139,15 @@ static ssize_t start(file *file, file_phase phase, size_t size) {
 
 static ssize_t receive(ml_stream *stream, char *bytes, size_t size) {
   ml_loop *loop = ml_stream_loop(stream);
+  if (stream->output.length > 0) return UV_EAGAIN;
   file *file = get_file(stream);
   if (!file) return UV_ENOMEM;
-  if (is_busy(file) || stream->output.length > 0) return UV_EAGAIN;
+  if (is_busy(file)) return UV_EAGAIN;
   /* An end that was found for a cancelled read may be out of date by now. */
   if (file->phase != HAS_READ || (file->result <= 0 && stream->lost_reader)) {
     stream->lost_reader = false;
     if (!ml_buffer_reserve(loop, &file->block, file->read_size)) return UV_ENOMEM;
-    return start(file, READING, file->read_size);
+    return start(file, READING);
   }
   if ((size_t)file->result == file->read_size && file->read_size < LARGEST_BLOCK)
     file->read_size *= 2;
@@ -146,7 +170,7 @@ static ssize_t send_block(ml_stream *stream, const char *bytes, size_t size) {
   /* A copy, because the stream's buffer can move while the request runs. */
   if (!ml_buffer_reserve(ml_stream_loop(stream), &file->block, size)) return UV_ENOMEM;
   ml_buffer_append(&file->block, bytes, size);
-  return start(file, WRITING, size);
+  return start(file, WRITING);
 }
 
 static void release(ml_stream *stream) {
@@ -154,12 +178,38 @@ static void release(ml_stream *stream) {
   ml_buffer left = stream->output;
   stream->output = (ml_buffer){0};
   if (file && is_busy(file)) {
-    file->fd = stream->pollable.fd;
+    file->is_released = true;
     file->left = left;
   } else {
     finish(stream, file, stream->pollable.fd, &left);
   }
   stream->pollable.fd = -1;
+}
+
+int ml_file_write_rest(ml_stream *stream) {
+  /* With no output, the stream's thread may be changing the file without the lock. */
+  if (stream->output.length == 0 && stream->pollable.fd >= 0) return 0;
+  file *file = stream->transport_data;
+  bool is_released = file && file->is_released;
+  ml_buffer *rest = is_released ? &file->left : &stream->output;
+  if (rest->length == 0) return 0;
+  int fd = is_released ? file->fd : stream->pollable.fd;
+  size_t written = 0;
+  if (file) {
+    if (is_busy(file)) transfer(&file->request);
+    if (file->phase == READING && file->result > 0) {
+      file->read_ahead += file->result;
+      file->result = 0;
+    } else if (file->phase == WRITING || file->phase == HAS_WRITTEN) {
+      if (file->result < 0) return (int)file->result;
+      written = (size_t)file->result;
+    }
+    rewind_read_ahead(file, fd);
+  }
+  if (written >= rest->length) return 0;
+  int status = ml_write_all(fd, ml_buffer_bytes(rest) + written, rest->length - written);
+  rest->length = written; /* so that a stream that goes on repeats nothing */
+  return status;
 }
 
 const ml_transport ml_file_transport = {

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/stat.h>
+#include <sys/types.h>
 
 typedef struct {
   /* The arguments. `other` is a second path or the data to write. */
@@ -41,6 +42,9 @@ ml_fs_work ml_fs_remove;
 ml_fs_work ml_fs_mkdir, ml_fs_chmod;
 ml_fs_work ml_fs_stat, ml_fs_lstat, ml_fs_list, ml_fs_readlink, ml_fs_realpath;
 ml_fs_work ml_fs_rename, ml_fs_link, ml_fs_symlink;
+
+/* Blocks, and returns a count or a status. */
+ssize_t ml_read_some(int fd, char *bytes, size_t size);
 
 /* Blocks, and returns a status. */
 int ml_write_all(int fd, const char *bytes, size_t size);

@@ -30,7 +30,7 @@ int ml_close_file(int fd, int status) {
   return close(fd) < 0 && errno != EINTR && status == 0 ? -errno : status;
 }
 
-static ssize_t read_some(int fd, char *bytes, size_t size) {
+ssize_t ml_read_some(int fd, char *bytes, size_t size) {
   ssize_t count;
   do count = read(fd, bytes, size);
   while (count < 0 && errno == EINTR);
@@ -75,7 +75,7 @@ static int read_to_end(ml_fs_call *call) {
     if (!bytes) return UV_ENOMEM;
     call->bytes = bytes;
     while (call->length < capacity) {
-      ssize_t count = read_some(call->fd, bytes + call->length, capacity - call->length);
+      ssize_t count = ml_read_some(call->fd, bytes + call->length, capacity - call->length);
       if (count <= 0) return (int)count;
       call->length += (size_t)count;
     }
@@ -173,7 +173,7 @@ int ml_fs_replace_file(ml_fs_call *call) {
 static int copy_bytes(int from, int to) {
   char block[COPY_BLOCK];
   for (;;) {
-    ssize_t count = read_some(from, block, sizeof block);
+    ssize_t count = ml_read_some(from, block, sizeof block);
     int status = count > 0 ? ml_write_all(to, block, (size_t)count) : (int)count;
     if (count == 0 || status < 0) return status;
   }

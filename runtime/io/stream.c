@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "io/at_exit.h"
 #include "io/io.h"
 #include "io/status.h"
 
@@ -14,6 +15,7 @@ enum { DEFAULT_LIMIT = 64 << 20 };
 const ml_type ml_stream_type = {"Stream", sizeof(ml_box)};
 
 static void on_free(ml_handle *handle) {
+  ml_at_exit_remove((ml_stream *)handle);
   char *label = ((ml_stream *)handle)->label;
   if (label) ml_free(handle->loop, label, strlen(label) + 1);
 }

@@ -46,6 +46,7 @@ struct ml_stream {
   ml_action send_soon;
   struct ml_watchdog *watchdog;
   struct ml_untold *untold;
+  struct ml_at_exit *at_exit; /* if set, `output` changes only under ml_lock_output */
 
   uint16_t staged; /* bytes that a standard stream has put in the C library's buffer */
   bool reads : 1, writes : 1;

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "io/at_exit.h"
 #include "io/platform.h"
 #include "io/status.h"
 #include "io/stream.h"
@@ -152,11 +153,13 @@ void ml_stream_on_close(ml_handle *handle) {
   ml_stream *stream = (ml_stream *)handle;
   dismiss_users(stream);
   ml_unlink(&stream->send_soon.entry.link);
+  ml_lock_output(stream);
   /* With its Lua state closing, this is the last chance for what was written in the last step. */
   if (handle->loop->closed && stream->output.length > 0 && handle->uv && !stream->is_stalled)
     stream->transport->send(stream, ml_buffer_bytes(&stream->output), stream->output.length);
   if (stream->transport->release) stream->transport->release(stream);
   ml_buffer_clear(handle->loop, &stream->output);
+  ml_unlock_output(stream);
   stream->transport_holds = stream->is_lingering = false;
   ml_stream_set_stalled(stream, false);
   if (stream->watchdog) uv_close((uv_handle_t *)&stream->watchdog->timer, free_watchdog);

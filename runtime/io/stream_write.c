@@ -1,5 +1,6 @@
 /* Writing. A write is copied whole into the buffer, which is sent when the task stops. */
 #include "core/turn.h"
+#include "io/at_exit.h"
 #include "io/status.h"
 #include "io/stream.h"
 
@@ -28,10 +29,12 @@ void ml_stream_set_stalled(ml_stream *stream, bool is_stalled) {
 
 void ml_stream_fail_writes(ml_stream *stream, int status) {
   if (stream->write_error) return;
+  ml_lock_output(stream);
   stream->write_error = status;
   stream->transport_holds = false;
   ml_buffer_clear(ml_stream_loop(stream), &stream->output);
   ml_untold_note(stream);
+  ml_unlock_output(stream);
 }
 
 /* Gives the transport what it will take. Returns 0 or UV_EAGAIN. */
@@ -66,7 +69,9 @@ static void send_end(ml_stream *stream) {
 
 void ml_stream_send(ml_stream *stream) {
   ml_unlink(&stream->send_soon.entry.link);
+  ml_lock_output(stream);
   int status = hand_over(stream);
+  ml_unlock_output(stream);
   if (status == 0 && (stream->is_shut || stream->is_closed) && stream->transport->before_end)
     stream->transport->before_end(stream);
   if (status == 0 && stream->transport_holds) status = push_transport(stream);
@@ -207,15 +212,19 @@ static inline int take_write(lua_State *L, ml_task *task, ml_stream *stream, int
   ml_loop *loop = ml_stream_loop(stream);
   ml_buffer *output = &stream->output;
   if (total == 0) return return_stream(L);
+  ml_lock_output(stream);
   if (ML_RARELY(ml_buffer_room(output) < total) &&
-      !ml_buffer_grow(loop, output, total > FIRST_BLOCK ? total : FIRST_BLOCK))
+      !ml_buffer_grow(loop, output, total > FIRST_BLOCK ? total : FIRST_BLOCK)) {
+    ml_unlock_output(stream);
     ml_raise_no_memory(L);
+  }
   if (ML_RARELY(stream->transport->before_write != NULL)) stream->transport->before_write(stream);
   for (int i = STREAM + 1; i <= top; i++) {
     size_t length;
     const char *bytes = lua_tolstring(L, i, &length);
     ml_buffer_append(output, bytes, length);
   }
+  ml_unlock_output(stream);
   if (!stream->is_stalled) ml_after_step(loop, &stream->send_soon);
   if (ML_RARELY(stream->transport->writes_through)) {
     push_mark(L, stream);

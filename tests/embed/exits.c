@@ -1,0 +1,91 @@
+/* exit() with a file's output pending. Each case exits in a child process, and looks afterwards. */
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <uv.h>
+
+#include "host.h"
+
+static host writer;
+
+/* Leaves one block with the pool, and more in the stream. */
+static void write_file(void) {
+  host_open(&writer);
+  run_lua(writer.L,
+          "ml.create_task(function()"
+          "  file = require('moonloop.fs').open(os.getenv('TMPDIR') .. '/f', 'w')"
+          "  written = file:write(('x'):rep(2000000), 'end')"
+          "end)");
+  while (!holds(writer.L, "written")) host_turn(&writer);
+}
+
+static void exit_in_child(void (*before)(void)) {
+  pid_t child = fork();
+  CHECK(child >= 0);
+  if (child == 0) {
+    before();
+    exit(0);
+  }
+  int status;
+  CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+static void check_written_once(void (*before_exit)(void)) {
+  exit_in_child(before_exit);
+  host reader = {0};
+  host_new_state(&reader);
+  CHECK(holds(reader.L,
+              "io.open(os.getenv('TMPDIR') .. '/f'):read('a') == ('x'):rep(2000000) .. 'end'"));
+  lua_close(reader.L);
+}
+
+static void close_state(void) { lua_close(writer.L); }
+
+static void write_and_close(void) {
+  write_file();
+  close_state();
+}
+
+static void write_and_close_on_borrowed_loop(void) {
+  writer.options.uv = uv_default_loop();
+  write_and_close();
+}
+
+static void write_and_close_at_exit(void) {
+  CHECK(atexit(close_state) == 0);
+  write_file();
+}
+
+/* libuv's own destructor would wait for the pool's threads, which a forked child does not have. */
+static void restart_pool(uv_work_t *work) { (void)work; }
+
+static void use_pool(void) {
+  static uv_work_t work;
+  uv_queue_work(uv_default_loop(), &work, restart_pool, NULL);
+}
+
+static void write_and_fork(void) {
+  write_file();
+  exit_in_child(use_pool);
+}
+
+static void with_the_state_open(void) { check_written_once(write_file); }
+
+static void with_the_state_closed(void) { check_written_once(write_and_close); }
+
+static void before_a_borrowed_loop_has_run_again(void) {
+  check_written_once(write_and_close_on_borrowed_loop);
+}
+
+static void with_a_handler_that_closes_the_state(void) {
+  check_written_once(write_and_close_at_exit);
+}
+
+static void after_a_forked_child_has_exited(void) { check_written_once(write_and_fork); }
+
+const test_case CASES[] = {CASE(with_the_state_open),
+                           CASE(with_the_state_closed),
+                           CASE(before_a_borrowed_loop_has_run_again),
+                           CASE(with_a_handler_that_closes_the_state),
+                           CASE(after_a_forked_child_has_exited),
+                           {NULL, NULL}};
