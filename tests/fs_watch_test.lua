@@ -75,6 +75,32 @@ function TestTree.test_it_ends_when_its_folder_goes(at)
   end
 end
 
+function TestTree.test_it_ends_when_its_folder_goes_while_held_open(at)
+  shell(at(), "mkdir d && ln -s d/t link")
+  for _, name in ipairs { "d/t", "d/t/", "d/t/.", "link" } do
+    for _, command in ipairs { "rmdir d/t", "mkdir u && mv -T u d/t" } do
+      shell(at(), "mkdir -p d/t")
+      local _ <close> = assert(io.open(at "d/t"))
+      local expect, watch <close> = watching(at, name)
+      expect("mkdir d/sibling && mv d/sibling d/other && rmdir d/other", "")
+      expect(command, "removed " .. name)
+      lu.assertEquals({ watch:read() }, { nil })
+    end
+  end
+end
+
+function TestTree.test_it_ends_when_an_overflow_hides_that_its_folder_went(at)
+  local capacity = tonumber(support.read_file("/proc/sys/fs/inotify/max_queued_events"))
+  lu.skipIf(capacity > 100000, "the system's queue is too long to fill")
+  shell(at(), "mkdir t && touch t/a")
+  local watch <close> = assert(fs.watch(at "t"))
+  for _ = 1, capacity // 4 + 1 do
+    assert(os.rename(at "t/a", at "t/b") and os.rename(at "t/b", at "t/a"))
+  end
+  lu.assertStrMatches(changes_after(at, watch, "rm -r t"), ".*, overflow t, removed t")
+  lu.assertEquals({ watch:read() }, { nil })
+end
+
 function TestTree.test_unread_changes_take_no_memory_and_an_overflow_is_told(at)
   local capacity = tonumber(support.read_file("/proc/sys/fs/inotify/max_queued_events"))
   lu.skipIf(capacity > 100000, "the system's queue is too long to fill")
@@ -125,7 +151,7 @@ end
 function TestTree.test_the_limit_on_watches_is_a_clear_failure(at)
   -- A user namespace has a limit of its own.
   local limited =
-    [[unshare -Ur sh -c 'echo 3 > /proc/sys/user/max_inotify_watches && exec "$@"' - ]]
+    [[unshare -Ur sh -c 'echo 4 > /proc/sys/user/max_inotify_watches && exec "$@"' - ]]
   lu.skipIf(support.shell(limited .. "true").code ~= 0, "user namespaces are not available")
   shell(at(), "mkdir -p big/a/b/c small")
   local source = [[
@@ -142,6 +168,16 @@ function TestTree.test_the_limit_on_watches_is_a_clear_failure(at)
 end
 
 TestOneFile = files.suite()
+
+function TestOneFile.test_it_ends_when_its_folder_goes_while_held_open(at)
+  shell(at(), "mkdir t && touch first t/second && ln -s ../first t/f")
+  local _ <close> = assert(io.open(at "t"))
+  local expect, watch <close> = watching(at, "t/f")
+  expect("echo 1 >> first", "modified t/f") -- its target is in the parent, and then no longer
+  expect("ln -s second t/new && mv t/new t/f", "created t/f")
+  expect("rm -r t", "removed t/f")
+  lu.assertEquals({ ml.try_timeout(1, watch.read, watch) }, { nil })
+end
 
 function TestOneFile.test_saves_by_renaming_are_seen_again_and_again(at)
   shell(at(), "touch f")

@@ -17,6 +17,7 @@ local RULES = {
 -- struct inotify_event, and the bits of its mask.
 local EVENT = "=i4 I4 xxxx s4"
 local CREATED, REMOVED = 0x100 | 0x80, 0x200 | 0x40 -- each also by a rename
+local UNLINKED = 0x200 | 0x80 -- deleted, or replaced by a rename
 local WAS_MOVED, IS_GONE = 0x800, 0x2000 | 0x8000 -- the watched folder itself
 local OVERFLOW, IS_FOLDER = 0x4000, 0x40000000
 
@@ -39,6 +40,7 @@ local OVERFLOW, IS_FOLDER = 0x4000, 0x40000000
 ---@field package unscanned moonloop.WatchedFolder[]
 ---@field package name? string Of the one file that is watched.
 ---@field package target? {number: integer, name: string} Where that file is, if it is a link.
+---@field package parent? {number: integer, name: string} Where the root is.
 ---@field package must_resolve? boolean
 ---@field package undecoded string
 ---@field package position integer
@@ -68,6 +70,24 @@ local function add(self, path, follows_link)
     message = path .. ": too many folders are watched; raise fs.inotify.max_user_watches (ENOSPC)"
   end
   return number, message, code
+end
+
+---The system tells a folder's own watch of its removal only once nothing holds it open, but its
+---parent's at once. A parent that cannot be read is done without.
+---@async
+---@param self moonloop.FileWatch
+local function watch_parent(self)
+  local real = calls.realpath(self.root.path)
+  if not real or real == "/" then return end
+  local folder, name = paths.split(real)
+  local number = core.inotify_add_parent(self.stream, folder)
+  self.parent = number and { number = number, name = name }
+end
+
+---@param self moonloop.FileWatch
+local function lose_root(self)
+  self.has_ended = true
+  report(self, self.path, "removed")
 end
 
 ---Stops watching what is under a folder.
@@ -125,7 +145,9 @@ local function scan_next(self)
   for i, name in ipairs(names or {}) do
     notice(self, folder, name, types[i] == "directory", folder.is_new and "created" or nil)
   end
-  if not names and not paths.VANISHED[code] then return message, code end
+  if names then return end
+  if not paths.VANISHED[code] then return message, code end
+  if folder == self.root then lose_root(self) end -- an overflow has dropped the event
 end
 
 ---If the one file is a link, watches the folder that it leads to as well.
@@ -140,9 +162,8 @@ local function resolve(self)
   local folder, name = paths.split(real)
   local number, message, code = add(self, folder, true)
   local old = self.target and self.target.number
-  if old and old ~= number and old ~= self.root.number then
-    core.inotify_remove(self.stream, old)
-  end
+  local is_shared = old == self.root.number or self.parent and old == self.parent.number
+  if old and old ~= number and not is_shared then core.inotify_remove(self.stream, old) end
   self.target = number and { number = number, name = name }
   if not paths.VANISHED[code] then return message, code end
 end
@@ -173,14 +194,16 @@ local function decode_next(self)
   local number, mask, padded, position = EVENT:unpack(self.undecoded, self.position)
   self.position = position
   local name, folder, target = padded:match("^[^\0]*"), self.folders[number], self.target
+  local parent = self.parent
   local kind = mask & CREATED ~= 0 and "created" or mask & REMOVED ~= 0 and "removed" or "modified"
   if mask & OVERFLOW ~= 0 then
     start_over(self)
     report(self, self.path, "overflow")
   elseif mask & (WAS_MOVED | IS_GONE) ~= 0 then
-    self.has_ended = folder == self.root
     if mask & IS_GONE ~= 0 then self.folders[number] = nil end
-    if self.has_ended then report(self, self.path, "removed") end
+    if folder == self.root then lose_root(self) end
+  elseif parent and number == parent.number and name == parent.name then
+    if mask & UNLINKED ~= 0 then lose_root(self) end
   elseif self.name then
     local is_link_target = target and number == target.number and name == target.name
     if not (is_link_target or folder and name == self.name) then return end
@@ -292,6 +315,7 @@ return function(path, given)
   if info.type ~= "directory" then
     root.path, self.name = paths.split(path)
   end
+  watch_parent(self)
   root.number, message, code = add(self, root.path, true)
   if not root.number then return nil, message, code end
   self.folders[root.number] = root

@@ -112,5 +112,12 @@ function core.inotify(label) end
 function core.inotify_add(stream, folder, follows_link) end
 
 ---@param stream moonloop.Stream
+---@param folder string
+---@return integer? number
+---@return string? message
+---@return string? code
+function core.inotify_add_parent(stream, folder) end
+
+---@param stream moonloop.Stream
 ---@param number integer
 function core.inotify_remove(stream, number) end
