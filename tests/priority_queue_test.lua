@@ -154,4 +154,31 @@ function TestPriorityQueue.test_bad_arguments_are_refused()
   scenario.assert_misuse("function expected", ml.PriorityQueue, 1, "rank")
 end
 
+function TestPriorityQueue.test_getters_woken_in_vain_keep_their_order()
+  local queue, getters = ml.PriorityQueue(), {}
+  for i = 1, 3 do
+    getters[i] = ml.create_task(queue.get, queue)
+  end
+  ml.sleep(0)
+  lu.assertTrue(queue:put(0) and queue:put(0))
+  lu.assertEquals({ queue:get_nowait(), queue:get_nowait() }, { 0, 0 })
+  ml.sleep(1)
+  for item = 1, 3 do
+    queue:put(item)
+  end
+  lu.assertEquals(ml.gather(getters), { 1, 2, 3 })
+end
+
+function TestPriorityQueue.test_putters_woken_in_vain_keep_their_order()
+  local queue = ml.PriorityQueue(1)
+  queue:put(0)
+  for item = 1, 3 do
+    ml.create_task(queue.put, queue, item)
+  end
+  ml.sleep(0)
+  lu.assertTrue(queue:get() == 0 and queue:put_nowait(0))
+  ml.sleep(1)
+  lu.assertEquals({ queue:get(), queue:get(), queue:get(), queue:get() }, { 0, 1, 2, 3 })
+end
+
 support.main()

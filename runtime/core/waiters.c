@@ -11,12 +11,17 @@ int ml_waiters_join(lua_State *L, ml_loop *loop, ml_task *task, ml_waiters *wait
   return ML_WAIT_AGAIN;
 }
 
-int ml_waiters_rejoin(lua_State *L, ml_loop *loop, ml_task *task, ml_waiters *waiters, int index) {
-  ml_waiters_join(L, loop, task, waiters, task->wait, index);
+/* Behind those that have just rejoined, so that they keep their order. */
+static void move_to_head(ml_waiters *waiters, ml_task *task) {
   ml_unlink(&task->entry.link);
   ml_link *before = waiters->rejoined ? waiters->rejoined : &waiters->tasks;
   ml_list_append(before->next, &task->entry.link);
   waiters->rejoined = &task->entry.link;
+}
+
+int ml_waiters_rejoin(lua_State *L, ml_loop *loop, ml_task *task, ml_waiters *waiters, int index) {
+  ml_waiters_join(L, loop, task, waiters, task->wait, index);
+  move_to_head(waiters, task);
   return ML_WAIT_AGAIN;
 }
 
@@ -74,13 +79,18 @@ static int resume_waiter(lua_State *L, ml_loop *loop, ml_task *task) {
 static const ml_wait_kind wait_queue_wait = {
     .what = "a wait queue", .resume = resume_waiter, .undo = ml_waiters_undo};
 
-static int wait_queue_wait_turn(lua_State *L) {
+static inline int wait_in_line(lua_State *L, bool at_head) {
   ml_loop *loop = ml_loop_upvalue(L);
   ml_waiters *waiters = check_waiters(L);
   ml_task *task = ml_wait_check(L, loop);
   ml_waiters_join(L, loop, task, waiters, &wait_queue_wait, 1);
+  if (at_head) move_to_head(waiters, task);
   return ml_wait(L, loop, task);
 }
+
+static int wait_queue_wait_turn(lua_State *L) { return wait_in_line(L, false); }
+
+static int wait_queue_rejoin(lua_State *L) { return wait_in_line(L, true); }
 
 static int wait_queue_wake(lua_State *L) {
   ml_loop *loop = ml_loop_upvalue(L);
@@ -108,11 +118,9 @@ static int wait_queue_length(lua_State *L) {
 }
 
 void ml_open_waiters(lua_State *L) {
-  static const luaL_Reg methods[] = {{"wait", wait_queue_wait_turn},
-                                     {"wake", wait_queue_wake},
-                                     {"wake_all", wait_queue_wake_all},
-                                     {"woken", wait_queue_woken},
-                                     {NULL, NULL}};
+  static const luaL_Reg methods[] = {
+      {"wait", wait_queue_wait_turn},    {"rejoin", wait_queue_rejoin}, {"wake", wait_queue_wake},
+      {"wake_all", wait_queue_wake_all}, {"woken", wait_queue_woken},   {NULL, NULL}};
   static const luaL_Reg metamethods[] = {{"__len", wait_queue_length}, {NULL, NULL}};
   static const luaL_Reg functions[] = {{"WaitQueue", new_wait_queue}, {NULL, NULL}};
   ml_define_type(L, &ml_wait_queue_type, methods, metamethods);

@@ -120,11 +120,11 @@ rows["Condition:wait retaking its lock"] = function()
   return operation
 end
 
-rows["WaitQueue:wait"] = function()
+local function in_line(method)
   local waiters = lowlevel.WaitQueue()
   return {
     start = function()
-      return waiters:wait()
+      return waiters[method](waiters)
     end,
     complete = function()
       lu.assertEquals(waiters:wake(), 1)
@@ -135,6 +135,12 @@ rows["WaitQueue:wait"] = function()
     end,
     fleeting = true,
   }
+end
+
+for _, method in ipairs { "wait", "rejoin" } do
+  rows["WaitQueue:" .. method] = function()
+    return in_line(method)
+  end
 end
 
 return rows

@@ -106,11 +106,11 @@ end
 function PriorityQueue:put(item)
   expect_item(self, "put", item)
   checkpoint()
-  local reserved = self.putters:woken()
+  local reserved, wait = self.putters:woken(), self.putters.wait
   while not self.closed do
     if room(self) > reserved then return add(self, item) end
-    self.putters:wait()
-    reserved = 0
+    wait(self.putters)
+    reserved, wait = 0, self.putters.rejoin
   end
   return nil, "closed"
 end
@@ -122,11 +122,11 @@ end
 function PriorityQueue:get()
   expect_queue(self, "get")
   checkpoint()
-  local reserved = self.getters:woken()
+  local reserved, wait = self.getters:woken(), self.getters.wait
   while #self.heap <= reserved do
     if self.closed and #self.heap == 0 then return nil, "closed" end
-    self.getters:wait()
-    reserved = 0
+    wait(self.getters)
+    reserved, wait = 0, self.getters.rejoin
   end
   return take(self)
 end

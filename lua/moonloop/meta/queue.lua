@@ -61,6 +61,11 @@ local WaitQueue = {}
 ---@return boolean singly True after `wake`, false after `wake_all`.
 function WaitQueue:wait() end
 
+---Waits at the head of the line, for a task that was woken in vain. Several keep their order.
+---@async
+---@return boolean singly
+function WaitQueue:rejoin() end
+
 ---Wakes the first tasks. If one is cancelled before it resumes, the next takes its place.
 ---@param count? integer 1 by default.
 ---@return integer woken
