@@ -17,6 +17,7 @@
 --   keeps_result  Cancelled after `complete`, it may still return its results.
 --   outlasts      Cancelled while pending, it goes on until `complete`. Then it returns its results
 --                 if it `keeps_result`, and otherwise raises.
+--   detaches      Cancelled, it returns its results at once, and the work goes on without it.
 --   never_raises  It does not raise a cancellation even on entry.
 local lu = require "luaunit"
 local ml = require "moonloop"
@@ -51,7 +52,12 @@ end
 
 --- For a pending wait that has just been cancelled. `assert_raised` awaits its task.
 local function follow_cancellation(operation, task, assert_raised)
-  if operation.outlasts then
+  if operation.detaches then
+    support.turns(TURNS_TO_SETTLE)
+    lu.assertTrue(task:done(), "it went on waiting")
+    operation.complete()
+    return assert_finishes(operation, task)
+  elseif operation.outlasts then
     assert_pending(task)
     operation.complete()
     if operation.keeps_result then return assert_finishes(operation, task) end
@@ -151,7 +157,8 @@ function cases.pending_at_shutdown(row)
   end)
   support.run(clean_up, operation)
   lu.assertTrue(task:done())
-  lu.assertEquals(task:cancelled(), not (operation.outlasts and operation.keeps_result))
+  local returns = operation.detaches or operation.outlasts and operation.keeps_result
+  lu.assertEquals(task:cancelled(), not returns)
 end
 
 local CLOSE_WHILE_PENDING = [[

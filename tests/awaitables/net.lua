@@ -91,6 +91,21 @@ rows["stream:write"] = sending("more", calling("write", "more"))
 rows["stream:flush"] = sending("", calling("flush"))
 rows["stream:shutdown"] = sending("", calling("shutdown"))
 
+local function closing(close)
+  local setup = sending("", close)
+  return function()
+    local operation = setup()
+    operation.detaches, operation.never_raises, operation.keeps_result = true, true, true
+    return operation
+  end
+end
+
+rows["stream:close"] = closing(calling("close"))
+rows["stream as a close variable"] = closing(function(stream)
+  local _ <close> = stream
+  return true
+end)
+
 rows["listener:accept"] = function()
   local listener, port = network.listen()
   local client, accepted
@@ -184,6 +199,23 @@ rows["udp:receive"] = function()
       socket:close()
     end,
   }
+end
+
+--- It waits for the look-up. Nothing can make a datagram wait for room on loopback.
+rows["udp:send to a name"] = function()
+  local socket = assert(net.udp(network.HOST, 0))
+  local port = socket:address().port
+  local operation = support.gated(function()
+    return socket:send("once", "localhost", port)
+  end, true)
+  function operation.check()
+    assert(socket:send("last", network.HOST, port))
+    lu.assertEquals({ socket:receive(), (socket:receive()) }, { "once", "last" })
+  end
+  function operation.cleanup()
+    socket:close()
+  end
+  return operation
 end
 
 rows["net.resolve"] = function()
