@@ -1,4 +1,5 @@
 -- Streamed downloads and uploads.
+local clock = require "stepped.clock"
 local fs = require "moonloop.fs"
 local http = require "moonloop.http"
 local lu = require "luaunit"
@@ -105,9 +106,22 @@ function TestDownloads.test_stopping_some_transfers_spares_the_others_on_their_c
 end
 
 function TestDownloads.test_a_slow_reader_is_not_a_stall()
-  local response <close> = assert(web.stream { url = site.url .. "/flood", stall_timeout = 0.5 })
-  ml.sleep(0.6)
-  lu.assertEquals(#assert(response.body:read("a")), #FLOOD)
+  local source = [[
+    local http, process = require "moonloop.http", require "moonloop.process"
+    require("moonloop").run(function()
+      local response <close> = assert(http.stream { url = %q, stall_timeout = 0.5, proxy = false })
+      for _ = 1, 2 do -- after the first, the buffers are full and nothing more arrives
+        for _ = 1, 6 do pass_a_tenth() end
+        process.run { "sleep", "0.6" } -- for the timer that looks at the clock
+      end
+      io.write(#assert(response.body:read("a")))
+    end)
+  ]]
+  source = clock.PRELUDE .. source:format(site.url .. "/flood")
+  lu.assertEquals(
+    support.script(source, clock.under(support.interpreter)),
+    { stdout = tostring(#FLOOD), stderr = "", code = 0 }
+  )
 end
 
 function TestDownloads.test_a_cut_body_is_never_a_clean_end()
@@ -225,7 +239,8 @@ function TestUploads.test_an_early_refusal_ends_an_endless_upload()
   end)
   local response = assert(web.request { url = server.url, body = repeated(math.huge) })
   lu.assertEquals({ response.status, response.body }, { 413, "no" })
-  local closed = "http://127.0.0.1:" .. network.free_port()
+  local port, _ <close> = network.reserve_port()
+  local closed = "http://127.0.0.1:" .. port
   fails("ECONNREFUSED", web.request { url = closed, body = repeated(math.huge) })
 end
 

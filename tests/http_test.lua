@@ -184,7 +184,8 @@ function TestHttp.test_misuse_raises_at_the_callers_line()
 end
 
 function TestHttp.test_a_failure_names_the_url_without_its_password()
-  local address = "127.0.0.1:" .. network.free_port()
+  local port, _ <close> = network.reserve_port()
+  local address = "127.0.0.1:" .. port
   local message = fails("ECONNREFUSED", web.get("http://user:secret@" .. address))
   lu.assertStrContains(message, "http://" .. address)
   lu.assertNotStrContains(message, "secret")
@@ -384,7 +385,8 @@ end
 function TestHttpAndTheLoop.test_the_environments_proxy_is_the_default()
   local source = prelude [[print(select(3, http.get(url)), http.get(url, direct).status)]]
   local command = "env no_proxy= NO_PROXY= http_proxy=http://127.0.0.1:%d %s"
-  local result = support.script(source, command:format(network.free_port(), support.command))
+  local port, _ <close> = ml.run(network.reserve_port)
+  local result = support.script(source, command:format(port, support.command))
   lu.assertEquals(result.stdout, "ECONNREFUSED\t200\n")
 end
 

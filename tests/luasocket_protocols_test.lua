@@ -29,10 +29,8 @@ function TestHttp.test_requests_redirects_and_uploads()
     201
   )
   lu.assertTrue(http.request(url) == body)
-  lu.assertEquals(
-    { http.request("http://127.0.0.1:" .. network.free_port()) },
-    { nil, "connection refused" }
-  )
+  local port, _ <close> = network.reserve_port()
+  lu.assertEquals({ http.request("http://127.0.0.1:" .. port) }, { nil, "connection refused" })
 end
 
 function TestHttp.test_requests_overlap_and_one_can_be_cancelled()

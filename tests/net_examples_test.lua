@@ -73,7 +73,8 @@ function TestProxy.test_a_reset_is_passed_on()
 end
 
 function TestProxy.test_a_target_that_is_down_is_logged()
-  local proxy <close>, port = start_proxy(network.free_port())
+  local down, _ <close> = network.reserve_port()
+  local proxy <close>, port = start_proxy(down)
   support.shell("socat -t 60 /dev/null TCP:127.0.0.1:" .. port)
   lu.assertStrContains(proxy.output:read(), "ECONNREFUSED")
 end

@@ -56,7 +56,7 @@ function TestTcp.test_a_star_listens_on_both_families()
 end
 
 function TestTcp.test_a_refusal_names_the_host_and_each_address()
-  local port = network.free_port()
+  local port, _ <close> = network.reserve_port()
   local _ <close> = resolving_to { HOST, "127.0.0.2" }
   local message = assert_fails("ECONNREFUSED", net.connect("localhost", port))
   lu.assertStrMatches(message, ("localhost: 127.0.0.1:%d: .*; 127.0.0.2:%d: .*"):format(port, port))

@@ -22,11 +22,6 @@ function network.connect(port)
   return assert(net.connect(network.HOST, port))
 end
 
-function network.free_port()
-  local _ <close>, port = network.listen()
-  return port
-end
-
 --- Returns the two ends of a connection, and a value that aborts both as a <close> variable.
 function network.pair()
   local listener <close>, port = network.listen()
@@ -36,6 +31,13 @@ function network.pair()
     near:abort()
     far:abort()
   end)
+end
+
+--- Returns a port that refuses connections, and a value that gives it up as a <close> variable.
+--- Until then a connection holds it, so the system hands it to nobody, but a server may ask for it.
+function network.reserve_port()
+  local _, far, both = network.pair()
+  return far:address().port, both
 end
 
 --- Returns the port of a listener whose backlog is full, so that connecting to it hangs, and a
@@ -93,7 +95,8 @@ end
 --- Starts a Redis that keeps nothing on disk. Returns a value that stops it as a <close> variable,
 --- and its port.
 function network.start_redis()
-  local folder, port = support.folder(), network.free_port()
+  local folder = support.folder()
+  local port, _ <close> = network.reserve_port()
   local server = network.start(
     ("%s --bind 127.0.0.1 --port %d --save '' --appendonly no --dir %s"):format(
       support.quote(os.getenv("MOONLOOP_REDIS_SERVER")),

@@ -1,4 +1,5 @@
 -- The limit on how long a step may run.
+local clock = require "stepped.clock"
 local lu = require "luaunit"
 local observed = require "observed"
 local support = require "support"
@@ -12,6 +13,18 @@ local SETUP = [[local function on_close(fn) return setmetatable({}, { __close = 
   inside.set_step_limit(0.2)
 ]]
 
+local function run(source, interpreter)
+  return observed.run(clock.PRELUDE .. source, clock.under(interpreter or support.command))
+end
+
+-- Runs the source as the main task, under the command and under stock Lua.
+local function expect(source, stdout)
+  for _, interpreter in ipairs { support.command, support.stock_lua } do
+    local result = run(("ml.run(function() %s\nend)"):format(source), interpreter)
+    lu.assertEquals(result, { stdout = stdout, stderr = "", code = 0 })
+  end
+end
+
 -- Runs the body as a task of a host that ticks, and expects it to fail after printing that.
 local function expect_stopped(body, printed)
   local source = SETUP
@@ -21,10 +34,7 @@ local function expect_stopped(body, printed)
     repeat until not loop:tick()
     print(task:exception().kind, task:exception(), other:result())]]
   local stdout = (printed or "") .. ("step_limit\t%s\tthe frame went on\n"):format(MESSAGE)
-  lu.assertEquals(
-    observed.run(source, support.interpreter),
-    { stdout = stdout, stderr = "", code = 0 }
-  )
+  lu.assertEquals(run(source, support.interpreter), { stdout = stdout, stderr = "", code = 0 })
 end
 
 TestStepLimit = {}
@@ -46,11 +56,11 @@ function TestStepLimit.test_nested_coroutines_cannot_keep_it()
 end
 
 function TestStepLimit.test_a_loop_of_slow_c_calls_is_stopped_without_waiting_for_a_count()
-  observed.expect(
+  expect(
     [[inside.set_step_limit(0.2)
     local calls = 0
     local task = ml.create_task(function()
-      while true do calls = calls + 1 os.execute("sleep 0.1") end
+      while true do calls = calls + 1 pass_a_tenth() end
     end)
     print(select(2, pcall(task.await, task)).kind, calls <= 3)]],
     "step_limit\ttrue\n"
@@ -91,7 +101,7 @@ function TestStepLimit.test_a_group_is_joined_and_a_lock_released()
 end
 
 function TestStepLimit.test_a_callback_fails_and_the_handler_and_the_next_callback_run()
-  observed.expect(SETUP .. [[
+  expect(SETUP .. [[
     loop:set_exception_handler(function(context) print(context.error) end)
     loop:call_soon(function() while true do pcall(forever) end end)
     loop:call_soon(function() print("next") end)
@@ -99,22 +109,27 @@ function TestStepLimit.test_a_callback_fails_and_the_handler_and_the_next_callba
 end
 
 function TestStepLimit.test_the_script_itself_is_limited_unless_it_turns_the_loop()
-  local result = observed.run(SETUP .. "ml.sleep(0) while true do pcall(forever) end")
+  local result = run(SETUP .. "ml.sleep(0) while true do pcall(forever) end")
   lu.assertStrContains(result.stderr, MESSAGE)
   lu.assertEquals(result.code, 1)
-  lu.assertEquals(observed.run(SETUP .. "loop:tick() spin(0.3)").code, 0)
+  lu.assertEquals(run(SETUP .. "loop:tick() for _ = 1, 3 do pass_a_tenth() end spin(0.01)").code, 0)
 end
 
 function TestStepLimit.test_each_step_has_its_own_time_and_nil_lifts_the_limit()
-  observed.expect(
+  expect(
     [[local hook, mask = debug.gethook() -- `make coverage` has one
     inside.set_step_limit(0.5)
-    for _ = 1, 60 do os.execute("sleep 0.01") for _ = 1, 2000 do end ml.sleep(0) end
+    for _ = 1, 60 do pass_a_tenth() for _ = 1, 2000 do end ml.sleep(0) end
     inside.set_step_limit(nil)
-    os.execute("sleep 0.6") for _ = 1, 2000 do end
+    for _ = 1, 6 do pass_a_tenth() end for _ = 1, 2000 do end
     print(debug.gethook() == hook, select(2, debug.gethook()) == mask)]],
     "true\ttrue\n"
   )
+end
+
+function TestStepLimit.test_the_real_clock_enforces_it_too()
+  local result = observed.run(SETUP .. "ml.sleep(0) forever()")
+  lu.assertStrContains(result.stderr, "step limit exceeded: ran for over 0.2 s without waiting")
 end
 
 support.main()

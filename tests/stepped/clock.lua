@@ -1,0 +1,23 @@
+-- Runs scripts on the clock of clock.c, for limits that are in real time.
+local support = require "support"
+
+local LIBRARY = support.command:match("^(.*)/") .. "/stepped_clock.so"
+
+local clock = {}
+
+--- One line of source that defines `pass_a_tenth()`, a C function that takes that long.
+clock.PRELUDE = ("local pass_a_tenth = assert(package.loadlib(%q, 'pass_a_tenth')); "):format(
+  LIBRARY
+)
+
+--- Shell words that start the interpreter on this clock. A sanitizer wants to be loaded first.
+function clock.under(interpreter)
+  local words, count = interpreter:gsub("LD_PRELOAD=%S+", function(sanitizer)
+    return sanitizer .. ":" .. LIBRARY
+  end)
+  if count > 0 then return words end
+  local setting = 'env ASAN_OPTIONS="$ASAN_OPTIONS:verify_asan_link_order=0" LD_PRELOAD=%s %s'
+  return setting:format(LIBRARY, interpreter)
+end
+
+return clock
