@@ -11,6 +11,7 @@ typedef struct ml_at_exit {
   pthread_mutex_t lock;
   ml_stream *stream;
   pid_t owner; /* a forked child must not write its parent's bytes a second time */
+  bool has_run;
 } ml_at_exit;
 
 /* Process-wide, as exit() is. */
@@ -56,6 +57,10 @@ void ml_at_exit_lock(ml_at_exit *entry) { pthread_mutex_lock(&entry->lock); }
 
 void ml_at_exit_unlock(ml_at_exit *entry) { pthread_mutex_unlock(&entry->lock); }
 
+bool ml_at_exit_has_run(const ml_stream *stream) {
+  return stream->at_exit && stream->at_exit->has_run;
+}
+
 /* A FIFO or a terminal gets what it has room for, since its reader could hold up the exit for ever.
  * SIGPIPE stays blocked, so that a reader that has gone does not change the exit status. */
 static int offer_rest(ml_stream *stream) {
@@ -85,6 +90,7 @@ __attribute__((destructor)) static void write_all_output(void) {
     if (entry->owner != getpid()) continue;
     ml_stream *stream = entry->stream;
     ml_lock_output(stream);
+    entry->has_run = true;
     bool is_file = stream->transport == &ml_file_transport;
     int status = is_file ? ml_file_write_rest(stream) : offer_rest(stream);
     if (stream->untold) status = stream->write_error;

@@ -23,6 +23,9 @@ static inline void ml_unlock_output(const ml_stream *stream) {
   if (ML_RARELY(stream->at_exit != NULL)) ml_at_exit_unlock(stream->at_exit);
 }
 
+/* Whether exit() has dealt with the stream, whose output must be locked. */
+bool ml_at_exit_has_run(const ml_stream *stream);
+
 /* Writes a file's output here and now, after the block that is on the pool. Returns a status. */
 int ml_file_write_rest(ml_stream *stream);
 

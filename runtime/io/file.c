@@ -166,6 +166,11 @@ static ssize_t send_block(ml_stream *stream, const char *bytes, size_t size) {
     file->phase = IDLE;
     return file->result;
   }
+  if (ml_at_exit_has_run(stream)) { /* libuv ends its pool next, and then aborts if given work */
+    rewind_read_ahead(file, stream->pollable.fd);
+    int status = ml_write_all(stream->pollable.fd, bytes, size);
+    return status < 0 ? status : (ssize_t)size;
+  }
   if (size > LARGEST_BLOCK) size = LARGEST_BLOCK;
   /* A copy, because the stream's buffer can move while the request runs. */
   if (!ml_buffer_reserve(ml_stream_loop(stream), &file->block, size)) return UV_ENOMEM;

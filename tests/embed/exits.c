@@ -56,17 +56,25 @@ static void write_and_close_at_exit(void) {
   write_file();
 }
 
-/* libuv's own destructor would wait for the pool's threads, which a forked child does not have. */
-static void restart_pool(uv_work_t *work) { (void)work; }
+static bool lost_threads;
 
-static void use_pool(void) {
+#ifdef __SANITIZE_ADDRESS__
+/* The leak check would complain of the pool's threads, which a forked child does not have. */
+int __lsan_is_turned_off(void) { return lost_threads; }
+#endif
+
+static void do_nothing(uv_work_t *work) { (void)work; }
+
+/* libuv 1.44 crashes in exit() if it has to join threads that were lost. A job makes new ones. */
+static void restart_pool(void) {
   static uv_work_t work;
-  uv_queue_work(uv_default_loop(), &work, restart_pool, NULL);
+  lost_threads = true;
+  uv_queue_work(uv_default_loop(), &work, do_nothing, NULL);
 }
 
 static void write_and_fork(void) {
   write_file();
-  exit_in_child(use_pool);
+  exit_in_child(restart_pool);
 }
 
 static void with_the_state_open(void) { check_written_once(write_file); }

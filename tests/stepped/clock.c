@@ -7,7 +7,7 @@ enum { READING_NS = 100 * 1000, TENTH_NS = 100 * 1000 * 1000 };
 
 static _Atomic uint64_t now;
 
-uint64_t uv_hrtime(void) { return now += READING_NS; }
+uint64_t uv_hrtime(void) { return atomic_fetch_add(&now, READING_NS); }
 
 /* A Lua function, which takes a tenth of a second. */
 int pass_a_tenth(void *state) {
