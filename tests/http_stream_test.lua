@@ -244,6 +244,16 @@ function TestUploads.test_an_early_refusal_ends_an_endless_upload()
   fails("ECONNREFUSED", web.request { url = closed, body = repeated(math.huge) })
 end
 
+function TestUploads.test_a_whole_response_to_a_refused_upload_closes_without_failure()
+  local server <close> = web.serve(function(stream)
+    stream:write(web.response(413, "", "no"))
+    ml.sleep(math.huge)
+  end)
+  local response = assert(web.stream { url = server.url, body = repeated(math.huge) })
+  lu.assertEquals({ response.status, response.body:read("a") }, { 413, "no" })
+  lu.assertEquals({ response.body:close() }, { true })
+end
+
 function TestUploads.test_a_server_may_answer_while_it_reads()
   local server <close> = web.serve(function(stream)
     stream:write(web.response(200, "", FLOOD))

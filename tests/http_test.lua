@@ -94,6 +94,41 @@ function TestHttp.test_an_unknown_authority_is_refused_by_default()
   lu.assertStrContains(fails("ECERTIFICATE", http.get(site.tls_url, { proxy = false })), "issuer")
 end
 
+local function replace(path, source)
+  support.write_file(path .. ".new", support.read_file(source))
+  assert(os.rename(path .. ".new", path))
+end
+
+function TestHttp.test_a_replaced_ca_file_counts_from_the_next_request()
+  local folder <close> = support.folder()
+  local given, url = { ca_file = folder.path .. "/ca.pem", proxy = false }, site.tls_url .. "/hello"
+  support.write_file(site.root .. "/long", ("x"):rep(1 << 20))
+  replace(given.ca_file, certificates.ca_file)
+  local open <close> =
+    assert(http.stream { url = site.tls_url .. "/long", ca_file = given.ca_file, proxy = false })
+  replace(given.ca_file, certificates.self_signed.cert_file)
+  fails("ECERTIFICATE", http.get(url, given))
+  replace(given.ca_file, certificates.ca_file)
+  lu.assertEquals(assert(http.get(url, given)).status, 200)
+  collectgarbage()
+  lu.assertFalse(http.close_idle())
+  lu.assertEquals(#assert(open.body:read("a")), 1 << 20)
+  open.body:close()
+  lu.assertTrue(http.close_idle())
+end
+
+function TestHttp.test_a_replaced_client_certificate_counts_from_the_next_request()
+  local folder <close> = support.folder()
+  local given = { cert_file = folder.path .. "/own.pem", key_file = folder.path .. "/own.key" }
+  local function status_with(identity)
+    replace(given.cert_file, identity.cert_file)
+    replace(given.key_file, identity.key_file)
+    return assert(web.get(site.urls.client .. "/hello", given)).status
+  end
+  lu.assertEquals(status_with(certificates.client), 200)
+  lu.assertEquals(status_with(certificates.self_signed), 400)
+end
+
 function TestHttp.test_a_client_certificate_is_presented()
   lu.assertEquals(web.get(site.urls.client .. "/hello", certificates.client).status, 200)
   lu.assertEquals(web.get(site.urls.client .. "/hello").status, 400)

@@ -1,6 +1,7 @@
 -- An HTTP client, on libcurl. Each request and its response is one stream; this file is the policy.
 local core = require "moonloop.core"
 local errors = require "moonloop.internal.errors"
+local engines = require "moonloop.internal.http_engines"
 local requests = require "moonloop.internal.http_request"
 
 local has_curl, curl = pcall(require, "moonloop.curl")
@@ -28,17 +29,13 @@ local IS_REDIRECT = { [301] = true, [302] = true, [303] = true, [307] = true, [3
 local UPLOAD_PIECE = 64 << 10
 local COPIED_UPLOAD = 1 << 20
 
----@type moonloop.Engine?
-local engine
-
 ---A URL without its password, for messages.
 ---@param url string
 ---@return string
 local function label_of(url)
+  if not url:find("@", 1, true) then return url end
   -- In a malformed one, the password can hold anything.
-  if url:find("@", 1, true) and not curl.parse_url(url) then
-    return (url:match("^%a+://") or "") .. url:match("^.*@(.*)")
-  end
+  if not curl.parse_url(url) then return (url:match("^%a+://") or "") .. url:match("^.*@(.*)") end
   return (url:gsub("^([^/]*//)[^/?#]*@", "%1"))
 end
 
@@ -65,27 +62,20 @@ local function read_failure(request, message, code)
   return fail(request.url, reason:format(request.max_body), code)
 end
 
----@param head string
----@return moonloop.HttpResponse
-local function parse_head(head)
-  local version, status, position = head:match("^%S-/(%S*) +(%d+)[^\n]*()")
-  local headers, repeated = {}, {}
-  if head:find("\n[ \t]") then head = head:gsub("\n[ \t]", "  ") end -- folded lines
-  for name, value in head:gmatch("\n([^:\n]+):[ \t]*([^\n]*)", position) do
-    local key, text = name:lower(), value:match("^.*[^ \t]") or ""
-    if headers[key] or key == "set-cookie" then
-      repeated[key] = repeated[key] or { headers[key] }
-      table.insert(repeated[key], text)
-    else
-      headers[key] = text
+---@param headers table<string, string|string[]> Has the first value of each.
+---@param repeated table<string, string[]>? The later ones.
+local function add_repeated(headers, repeated)
+  -- A cookie can hold commas, so joining would lose where each ends.
+  local cookies = headers["set-cookie"] and { headers["set-cookie"] }
+  headers["set-cookie"] = cookies
+  if not repeated then return end
+  for name, later in pairs(repeated) do
+    if name == "set-cookie" then
+      table.move(later, 1, #later, 2, cookies)
+    elseif name ~= "location" then -- joined, it leads nowhere
+      headers[name] = headers[name] .. ", " .. table.concat(later, ", ")
     end
   end
-  -- A cookie can hold commas, so joining would lose where each ends.
-  for key, list in pairs(repeated) do
-    headers[key] = key == "set-cookie" and list or table.concat(list, ", ")
-  end
-  if repeated.location then headers.location = repeated.location[1] end -- joined, it leads nowhere
-  return { status = tonumber(status) or 0, version = version, headers = headers }
 end
 
 ---@param text string
@@ -142,27 +132,31 @@ local GUARD = {
 ---@return string? code
 local function exchange(request, guard)
   local url, body = request.url, request.body
-  local stream, message, code
-  if not url:find("^[Hh][Tt][Tt][Pp][Ss]?://") then
+  local tls = url:match("^[Hh][Tt][Tt][Pp]([Ss]?)://")
+  if not tls then
     return fail(url, "only http:// and https:// URLs are allowed", "EPROTONOSUPPORT")
   end
   core.checkpoint()
-  if not engine then
-    engine, message, code = core.open_engine(curl.driver, label_of(url))
-    if not engine then return nil, message, code end
+  local label, ca_file = label_of(url), nil
+  if tls ~= "" then
+    ca_file = request.ca_file or os.getenv("SSL_CERT_FILE")
+    engines.check_files(ca_file or curl.system_ca_file, request.cert_file, request.key_file)
   end
+  local engine, message, code = engines.get(curl.driver, label)
+  if not engine then return nil, message, code end
   -- libcurl can send its own copy again, if a kept connection turns out to be dead.
   local is_whole = type(body) == "string" and #body <= COPIED_UPLOAD
   local is_written = body and not is_whole
+  local stream
   stream, message, code = engine:start(
-    label_of(url),
+    label,
     request.stall_timeout,
     url,
     request.method,
     is_written and (request.length or -1) or body,
     request.max_body,
     request.proxy == false and "" or request.proxy,
-    request.ca_file or os.getenv("SSL_CERT_FILE"),
+    ca_file,
     request.cert_file,
     request.key_file,
     request.verify == false,
@@ -180,9 +174,9 @@ local function exchange(request, guard)
   local head
   head, message, code = stream:read_until("\n\n")
   if not head then return read_failure(request, message, code) end
-  local response = parse_head(head)
-  response.url, response.body = url, stream
-  return response
+  local version, status, headers, repeated = curl.split_head(head)
+  add_repeated(headers, repeated)
+  return { status = status, version = version, headers = headers, url = url, body = stream }
 end
 
 ---@param base string
@@ -291,7 +285,7 @@ end
 ---@return string? message
 ---@return string? code
 function http.get(url, given)
-  return fetch(requests.new("get", given, { url = url, method = "GET" }))
+  return fetch(requests.new("get", given, "GET", url))
 end
 
 ---`request`, as a POST.
@@ -303,8 +297,7 @@ end
 ---@return string? message
 ---@return string? code
 function http.post(url, body, given)
-  local kind = type(body) == "table" and not errors.is_callable(body) and "form" or "body"
-  return fetch(requests.new("post", given, { url = url, method = "POST", [kind] = body }))
+  return fetch(requests.new("post", given, "POST", url, body))
 end
 
 local STREAMED = {
@@ -333,8 +326,7 @@ end
 ---returns false.
 ---@return boolean closed
 function http.close_idle()
-  if engine and engine:close_if_idle() then engine = nil end
-  return engine == nil
+  return engines.close_if_idle()
 end
 
 ---Percent-encodes everything but letters, digits and "-._~".

@@ -181,7 +181,8 @@ static int parse_url(lua_State *L) {
 }
 
 __attribute__((visibility("default"))) int luaopen_moonloop_curl(lua_State *L) {
-  static const luaL_Reg functions[] = {{"parse_url", parse_url}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"parse_url", parse_url}, {"split_head", ml_split_head}, {NULL, NULL}};
   luaL_newlib(L, functions);
   /* Never undone: an abandoned name look-up may still be running when the state closes. */
   CURLcode code = curl_global_init(CURL_GLOBAL_DEFAULT);
@@ -199,5 +200,7 @@ __attribute__((visibility("default"))) int luaopen_moonloop_curl(lua_State *L) {
   luaL_newmetatable(L, ML_DRIVER_TYPE);
   lua_setmetatable(L, -2);
   lua_setfield(L, -2, "driver");
+  lua_pushstring(L, curl_version_info(CURLVERSION_NOW)->cainfo);
+  lua_setfield(L, -2, "system_ca_file");
   return 1;
 }

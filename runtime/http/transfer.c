@@ -60,13 +60,16 @@ static size_t on_header(const char *line, size_t one, size_t size, void *data) {
   if (transfer->head_size > LONGEST_HEAD) return refuse(transfer, -E2BIG);
   size_t length = 0;
   while (length < size && line[length] != '\r' && line[length] != '\n') length++;
-  if (!put(&transfer->input, line, length) || !put(&transfer->input, "\n", 1))
-    return refuse(transfer, -ENOMEM);
+  ml_bytes *head = &transfer->input;
+  size_t start = head->end;
+  if (!put(head, line, length) || !put(head, "\n", 1)) return refuse(transfer, -ENOMEM);
+  if (start > 0 && (*line == ' ' || *line == '\t')) /* it goes on from the line before */
+    head->block[start - 1] = head->block[start] = ' ';
   if (length > 0) return size;
   long status = 0;
   curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
   transfer->has_head = status >= 200 || status == 101;
-  if (!transfer->has_head) transfer->input.end = 0;
+  if (!transfer->has_head) head->end = 0;
   return size;
 }
 
@@ -222,7 +225,11 @@ ssize_t ml_transfer_send(ml_exchange *exchange, const char *bytes, size_t size) 
   if (!transfer->easy) return -EPIPE;
   if (length_of(&transfer->output) > 0) return -EAGAIN;
   if (size > WINDOW) size = WINDOW;
-  if (!put(&transfer->output, bytes, size)) return -ENOMEM;
+  if (!put(&transfer->output, bytes, size)) {
+    ml_transfer_finish(transfer, CURLE_OUT_OF_MEMORY);
+    ml_client_schedule(transfer->client);
+    return -ENOMEM;
+  }
   resume_soon(transfer, &transfer->is_starved);
   return (ssize_t)size;
 }
@@ -269,11 +276,10 @@ static bool set_plumbing(ml_transfer *transfer) {
   return failed;
 }
 
-static bool set_route(ml_transfer *transfer, lua_State *L, int first) {
+static bool set_tls(ml_transfer *transfer, lua_State *L, int first) {
   bool failed = false;
-  const char *proxy = text_at(L, first + PROXY), *ca_file = text_at(L, first + CA);
-  SET(PROXY, proxy);
-  if (proxy) SET(NOPROXY, "");
+  const char *ca_file = text_at(L, first + CA);
+  SET(PIPEWAIT, 1L); /* TLS can bring HTTP/2, whose connection is worth waiting for */
   if (ca_file) SET(CAINFO, ca_file);
   /* With a folder as well, libcurl would trust more than asked, and parse the file every time. */
   char *bundle = NULL;
@@ -295,8 +301,11 @@ static bool set_request(ml_transfer *transfer, lua_State *L, int first) {
   const char *url = text_at(L, first + URL), *method = text_at(L, first + METHOD);
   if (!url || !method) return true;
   SET(URL, url);
-  /* Only TLS can bring HTTP/2, whose connection is worth waiting for. */
-  SET(PIPEWAIT, (long)(strncasecmp(url, "https", 5) == 0));
+  if (strncasecmp(url, "https", 5) == 0) failed |= set_tls(transfer, L, first);
+  if (text_at(L, first + PROXY)) {
+    SET(PROXY, text_at(L, first + PROXY));
+    SET(NOPROXY, "");
+  }
   SET(CUSTOMREQUEST, method);
   SET(NOBODY, (long)(strcmp(method, "HEAD") == 0));
   SET(NOPROGRESS, (long)lua_isnil(L, first + BODY));
@@ -328,8 +337,7 @@ int ml_transfer_start(void *engine, lua_State *L, int first, ml_exchange **excha
   transfer->client = engine;
   transfer->easy = curl_easy_init();
   if (!transfer->easy) return -ENOMEM;
-  if (set_plumbing(transfer) || set_route(transfer, L, first) || set_request(transfer, L, first))
-    return -EINVAL;
+  if (set_plumbing(transfer) || set_request(transfer, L, first)) return -EINVAL;
   if (curl_multi_add_handle(transfer->client->multi, transfer->easy)) return -ENOMEM;
   ml_client_schedule(transfer->client);
   return 0;

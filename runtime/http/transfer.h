@@ -1,6 +1,6 @@
 /* libcurl as an engine. A transfer is one request and its response, and follows no redirect. What
- * it receives is the final response's head, in lines that end in "\n", an empty line, and the
- * decoded body. */
+ * it receives is the final response's head, in unfolded lines that end in "\n", an empty line,
+ * and the decoded body. */
 #ifndef ML_TRANSFER_H
 #define ML_TRANSFER_H
 
@@ -44,6 +44,9 @@ void ml_client_schedule(ml_client *client);
 /* Neither may be called from inside libcurl. */
 void ml_transfer_resume(ml_transfer *transfer);
 void ml_transfer_finish(ml_transfer *transfer, CURLcode result);
+
+/* split_head, which lua/moonloop/meta/http.lua describes. */
+int ml_split_head(lua_State *L);
 
 /* The driver's functions. */
 int ml_transfer_start(void *engine, lua_State *L, int first, ml_exchange **exchange);

@@ -176,12 +176,15 @@ static int engine_close_if_idle(lua_State *L) {
   return 1;
 }
 
-/* end_sending(stream): for after a flush. The stream is then one for reading. */
+/* end_sending(stream): for after a flush. The stream is then one for reading. A write fails only
+ * because the exchange has ended, and reading tells whether that is a failure. */
 static int end_sending(lua_State *L) {
   ml_stream *stream = ml_check_stream(L, 1);
   const channel *self = stream->transport_data;
   if (stream->transport != &transport || !self) return 0;
   stream->writes = false;
+  stream->write_error = 0;
+  ml_untold_forget(stream);
   self->engine->driver.end_sending(self->exchange);
   return 0;
 }

@@ -1,6 +1,8 @@
-/* What the system knows beside sockets: the names of hosts and services, and the time of day. */
+/* What the system knows beside sockets: the names of hosts and services, the time of day, and
+ * whether a file has changed. */
 #include <netdb.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #include "io/address.h"
@@ -70,11 +72,17 @@ static int time_of_day(lua_State *L) {
   return 1;
 }
 
+static int file_stamp(lua_State *L) {
+  struct stat info;
+  if (stat(luaL_checkstring(L, 1), &info) < 0) return luaL_fileresult(L, 0, lua_tostring(L, 1));
+  lua_pushfstring(L, "%I %I %I.%I", (lua_Integer)info.st_ino, (lua_Integer)info.st_size,
+                  (lua_Integer)info.st_ctim.tv_sec, (lua_Integer)info.st_ctim.tv_nsec);
+  return 1;
+}
+
 void ml_open_system(lua_State *L) {
-  static const luaL_Reg functions[] = {{"names_of", names_of},
-                                       {"service_port", service_port},
-                                       {"host_name", host_name},
-                                       {"time_of_day", time_of_day},
-                                       {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"names_of", names_of},     {"service_port", service_port},
+                                       {"host_name", host_name},   {"time_of_day", time_of_day},
+                                       {"file_stamp", file_stamp}, {NULL, NULL}};
   ml_add_functions(L, functions);
 }

@@ -2,7 +2,6 @@
 #include <openssl/err.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "tls/tls.h"
 
@@ -127,19 +126,9 @@ static int new_context(lua_State *L) {
   return 2;
 }
 
-static int file_stamp(lua_State *L) {
-  struct stat info;
-  if (stat(luaL_checkstring(L, 1), &info) < 0) return luaL_fileresult(L, 0, lua_tostring(L, 1));
-  lua_pushfstring(L, "%I %I %I.%I", (lua_Integer)info.st_ino, (lua_Integer)info.st_size,
-                  (lua_Integer)info.st_ctim.tv_sec, (lua_Integer)info.st_ctim.tv_nsec);
-  return 1;
-}
-
 __attribute__((visibility("default"))) int luaopen_moonloop_openssl(lua_State *L) {
-  static const luaL_Reg functions[] = {{"new_context", new_context},
-                                       {"new_session", ml_tls_new_session},
-                                       {"file_stamp", file_stamp},
-                                       {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"new_context", new_context}, {"new_session", ml_tls_new_session}, {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

@@ -181,23 +181,42 @@ local function add_headers(request)
   end)
 end
 
+---Sets what a function takes as an argument, and so not as an option.
+---@param name string
+---@param request table
+---@param key string
+---@param value any
+local function set_argument(name, request, key, value)
+  if value == nil then return end
+  if request[key] ~= nil then errors.misuse("%s has no option '%s'", name, key) end
+  if not RULES[key].accepts(value) then errors.expect(false, name, RULES[key].expected, value) end
+  request[key] = value
+end
+
 ---Raises at the caller's line, or returns a request with every default filled in.
 ---@param name string
 ---@param given moonloop.HttpOptions?
----@param fixed? moonloop.HttpOptions What the function takes as arguments, or implies.
+---@param method? string What the function implies, if it takes the rest as arguments.
+---@param url? string
+---@param body? moonloop.HttpBody|moonloop.HttpFields
 ---@return moonloop.HttpRequest
-function requests.new(name, given, fixed)
-  local request = options.check(name, given, RULES)
-  for key, value in pairs(fixed or {}) do
-    if request[key] ~= nil then errors.misuse("%s has no option '%s'", name, key) end
-    errors.expect(RULES[key].accepts(value), name, RULES[key].expected, value)
-    request[key] = value
-  end
+function requests.new(name, given, method, url, body)
+  local request = options.check(name, given, RULES, {
+    url = nil,
+    method = nil,
+    lines = {},
+    max_body = DEFAULT_MAX_BODY,
+    max_redirects = DEFAULT_MAX_REDIRECTS,
+    stall_timeout = DEFAULT_STALL_SECONDS,
+  })
+  if method and request.method then errors.misuse("%s has no option 'method'", name) end
+  local is_form = type(body) == "table" and not errors.is_callable(body)
+  set_argument(name, request, "url", url)
+  set_argument(name, request, is_form and "form" or "body", body)
   errors.expect(request.url, name, "URL", nil)
   if request.key_file and not request.cert_file then
     errors.misuse("%s has a key_file, but no cert_file", name)
   end
-  request.lines = {}
   if request.query then request.url = add_query(request.url, requests.encode(request.query)) end
   if request.form and request.body then
     errors.misuse("%s takes a form or a body, not both", name)
@@ -207,12 +226,12 @@ function requests.new(name, given, fixed)
   if request.form and not request.lines["content-type"] then
     request.lines["content-type"] = { "Content-Type: application/x-www-form-urlencoded" }
   end
-  local method = request.method and request.method:upper() or request.body and "POST" or "GET"
+  method = method or request.method and request.method:upper() or request.body and "POST" or "GET"
   if method == "HEAD" and request.body then errors.misuse("a HEAD request cannot have a body") end
   if method == "POST" or method == "PUT" or method == "PATCH" then
     request.body = request.body or ""
   end
-  if core.is_stream(request.body) then
+  if request.body and core.is_stream(request.body) then
     local stream = request.body --[[@as moonloop.Stream]]
     request.body = function()
       return stream:read_some()
@@ -220,9 +239,7 @@ function requests.new(name, given, fixed)
   end
   if type(request.body) == "string" then request.length = #request.body end
   request.method = method
-  request.max_body = math.floor(math.min(request.max_body or DEFAULT_MAX_BODY, NO_LIMIT))
-  request.max_redirects = request.max_redirects or DEFAULT_MAX_REDIRECTS
-  request.stall_timeout = request.stall_timeout or DEFAULT_STALL_SECONDS
+  request.max_body = request.max_body < NO_LIMIT and request.max_body // 1 | 0 or NO_LIMIT
   return request
 end
 

@@ -59,11 +59,13 @@ options.POSITIVE_SECONDS = {
 ---@param name string The function that was given them.
 ---@param given table?
 ---@param rules table<string, moonloop.OptionRule>
+---@param defaults table? A new table, which becomes the copy.
 ---@return table
-function options.check(name, given, rules)
-  errors.expect(given == nil or type(given) == "table", name, "table of options", given)
-  local copy = {}
-  for key, value in pairs(given or copy) do
+function options.check(name, given, rules, defaults)
+  local copy = defaults or {}
+  if given == nil then return copy end
+  errors.expect(type(given) == "table", name, "table of options", given)
+  for key, value in pairs(given) do
     local rule = rules[key]
     if not rule then errors.misuse("%s has no option '%s'", name, tostring(key)) end
     if not rule.accepts(value) then

@@ -1,4 +1,5 @@
 -- Turns the options of moonloop.tls into what each handshake needs.
+local core = require "moonloop.core"
 local errors = require "moonloop.internal.errors"
 local options = require "moonloop.internal.options"
 
@@ -120,7 +121,7 @@ local function get_context(is_server, trusts_system, checked, paths)
   for _, path in ipairs(files) do
     local stamp, message, errno = "", nil, nil ---@type string?, string?, integer?
     if path ~= "" then
-      stamp, message, errno = openssl.file_stamp(path)
+      stamp, message, errno = core.file_stamp(path)
     end
     local code = CODES[errno] or "EINVAL"
     if not stamp then return nil, ("%s (%s)"):format(message, code), code end

@@ -3,6 +3,7 @@
 
 ---@class moonloop.curl
 ---@field driver userdata
+---@field system_ca_file? string What libcurl trusts by default.
 local curl = {}
 
 ---Makes `reference` absolute, if there is one. On failure the second result is the reason.
@@ -13,6 +14,13 @@ local curl = {}
 ---@return string host
 ---@return string port
 function curl.parse_url(url, reference) end
+
+---@param head string
+---@return string version
+---@return integer status
+---@return table<string, string|string[]> headers The first value of each, by lower-case name.
+---@return table<string, string[]>? repeated The later values, if there are any.
+function curl.split_head(head) end
 
 ---@class moonloop.core
 local core = {}
@@ -27,6 +35,13 @@ function core.open_engine(driver, label) end
 ---Ends what an engine's stream sends. Flush it first.
 ---@param stream moonloop.Stream
 function core.end_sending(stream) end
+
+---Text that changes when the file does.
+---@param path string
+---@return string? stamp
+---@return string? message
+---@return integer? errno
+function core.file_stamp(path) end
 
 ---@class moonloop.Engine
 local Engine = {}

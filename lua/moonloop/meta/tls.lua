@@ -40,10 +40,3 @@ function openssl.new_context(is_server, trusts_system, ca_file, ca_folder, ...) 
 ---@param host string?
 ---@return userdata session
 function openssl.new_session(context, verification, protocols, host) end
-
----Text that changes when the file does.
----@param path string
----@return string? stamp
----@return string? message
----@return integer? errno
-function openssl.file_stamp(path) end

@@ -1,0 +1,62 @@
+-- The engine that requests share. libcurl keeps connections, and the authorities that it has read,
+-- by the names of their files. So when such a file changes, later requests get a new engine.
+local core = require "moonloop.core"
+
+local engines = {}
+
+local MOST_FILES = 256
+
+---@type moonloop.Engine?
+local current
+---Those that may still have transfers, which the collector would end.
+---@type table<moonloop.Engine, true>
+local retired = {}
+local stamps, file_count = {}, 0
+
+local function close_retired()
+  for engine in pairs(retired) do
+    if engine:close_if_idle() then retired[engine] = nil end
+  end
+end
+
+local function retire()
+  if current then retired[current] = true end
+  current = nil
+end
+
+---Takes the files that a request depends on, before `get`.
+---@param ... string?
+function engines.check_files(...)
+  if file_count >= MOST_FILES then
+    retire()
+    stamps, file_count = {}, 0
+  end
+  for _, path in pairs { ... } do
+    local stamp, known = core.file_stamp(path) or "missing", stamps[path]
+    if known and known ~= stamp then retire() end
+    stamps[path], file_count = stamp, file_count + (known and 0 or 1)
+  end
+end
+
+---@param driver userdata
+---@param label string For a failure's message.
+---@return moonloop.Engine? engine
+---@return string? message
+---@return string? code
+function engines.get(driver, label)
+  if next(retired) then close_retired() end
+  if current then return current end
+  local message, code
+  current, message, code = core.open_engine(driver, label)
+  return current, message, code
+end
+
+---@return boolean closed Whether none is left.
+function engines.close_if_idle()
+  close_retired()
+  if next(retired) then return false end
+  if current and current:close_if_idle() then current = nil end
+  return current == nil
+end
+
+return engines
