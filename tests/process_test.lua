@@ -85,6 +85,42 @@ function TestRun.test_env_extends_and_false_unsets()
   )
 end
 
+function TestRun.test_the_program_is_found_on_the_childs_path_from_the_childs_folder()
+  local folder <close> = support.folder()
+  local root = folder.path
+  support.shell(("cd %s && mkdir locked open"):format(support.quote(root)))
+  support.write_file(root .. "/locked/tool", "echo locked")
+  support.write_file(root .. "/open/tool", 'echo "open $1"') -- it names no interpreter
+  support.shell("chmod +x " .. support.quote(root .. "/open/tool"))
+  local function outcome(path, cwd)
+    local result, _, code = process.run({ "tool", "x" }, { env = { PATH = path }, cwd = cwd })
+    return code or result.stdout
+  end
+  lu.assertEquals(
+    outcome(("%s/none:/dev/null:%s/locked:%s/open"):format(root, root, root)),
+    "open x\n"
+  )
+  lu.assertEquals(outcome(("%s/locked:%s/none"):format(root, root)), "EACCES")
+  lu.assertEquals(outcome("none:open", root), "open x\n")
+  lu.assertEquals(outcome("none:", root .. "/open"), "open x\n")
+  lu.assertEquals(outcome(root, root .. "/open"), "ENOENT")
+  lu.assertEquals(outcome(("/x"):rep(3000)), "ENOENT")
+  lu.assertEquals(process.run({ "true" }, { env = { PATH = false } }).code, 0)
+end
+
+function TestRun.test_children_that_end_together_each_get_their_own_code()
+  local codes = {}
+  for code = 1, 60 do
+    codes[code] = code
+  end
+  lu.assertEquals(
+    ml.map(codes, function(code)
+      return run_shell("exit " .. code).code
+    end),
+    codes
+  )
+end
+
 function TestRun.test_outputs_can_be_merged_or_dropped()
   local script = "echo 1; echo 2 >&2; echo 3"
   lu.assertEquals(run_shell(script, { stderr = "stdout" }), { code = 0, stdout = "1\n2\n3\n" })

@@ -203,6 +203,14 @@ local function feed(stdin, input)
 end
 
 ---@async
+---@param tasks moonloop.Task[]
+local function await_each(tasks)
+  for _, task in ipairs(tasks) do
+    task:await()
+  end
+end
+
+---@async
 ---@param child moonloop.Child
 ---@param input string?
 ---@param limit integer
@@ -232,7 +240,7 @@ local function communicate(child, input, limit)
     local exit = assert(child:wait())
     result.code, result.signal = exit.code, exit.signal
     if child.stdin then child.stdin:abort() end
-    if #readers > 0 then ml.wait(readers, { timeout = LINGER_SECONDS }) end
+    ml.try_timeout(LINGER_SECONDS, await_each, readers)
     -- All that the child wrote is in the pipes by now, even if a grandchild keeps them open.
     for _, pipe in pairs(pipes) do
       core.cut_pipe(pipe)

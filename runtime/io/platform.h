@@ -1,6 +1,7 @@
 /* The calls that Linux has and POSIX lacks. A port replaces platform.c, and the two files that are
  * built on a facility of Linux: fs_watch.c (inotify) and http/client.c (epoll). Some
- * constants in socket_calls.c and http/transfer.c are Linux's too. */
+ * constants in socket_calls.c and http/transfer.c are Linux's too, and launch.c uses two extensions
+ * of posix_spawn. */
 #ifndef ML_PLATFORM_H
 #define ML_PLATFORM_H
 

@@ -2,6 +2,7 @@
  * what it left in its group. Ending them is libuv's work and no task's, so that it goes on where
  * nothing can wait. */
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -10,8 +11,9 @@
 #include <unistd.h>
 
 #include "io/io.h"
+#include "io/launch.h"
 #include "io/platform.h"
-#include "io/signal.h"
+#include "io/reaper.h"
 #include "io/status.h"
 #include "io/stream.h"
 
@@ -19,8 +21,9 @@ enum { FIRST_CHECK_MS = 1, SLOWEST_CHECK_MS = 64, BLOCKING_CHECK_MS = 4 };
 
 typedef struct {
   ml_handle handle;
-  uv_process_t process;
-  uv_timer_t timer; /* on real time, as the child is */
+  ml_reaping reaping;
+  uv_async_t presence; /* never sent: it keeps the loop alive while a task waits */
+  uv_timer_t timer;    /* on real time, as the child is */
   ml_line waiters, closers;
   double grace, kill_at;
   uint64_t interval;
@@ -32,7 +35,7 @@ typedef struct {
  * being reused. So the group is probed until it is first seen empty, and never touched after that;
  * and a process that has the number shows that the group emptied between two probes. */
 static int send_signal(const child *self, int number) {
-  pid_t pid = self->process.pid;
+  pid_t pid = self->reaping.pid;
   if (self->has_exited && (!self->leads_group || kill(pid, 0) == 0 || errno != ESRCH))
     return UV_ESRCH;
   return kill(self->leads_group ? -pid : pid, number) == 0 ? 0 : -errno;
@@ -41,7 +44,7 @@ static int send_signal(const child *self, int number) {
 /* A dead orphan stays in its group until init reaps it, which in a container may be never. */
 static bool is_grace_over(const child *self) {
   if (ml_real_time() >= self->kill_at) return true;
-  return self->has_exited && send_signal(self, 0) == 0 && ml_os_has_only_zombies(self->process.pid);
+  return self->has_exited && send_signal(self, 0) == 0 && ml_os_has_only_zombies(self->reaping.pid);
 }
 
 /* Sends KILL if that is due. Returns whether nothing is left to wait for. */
@@ -64,11 +67,11 @@ static void on_check(uv_timer_t *timer) {
   uv_timer_start(timer, on_check, self->interval, 0);
 }
 
-static void on_child_exit(uv_process_t *process, int64_t code, int signal) {
-  child *self = process->data;
+static void on_child_exit(ml_reaping *reaping, int status) {
+  child *self = ML_CONTAINER(reaping, child, reaping);
   self->has_exited = true;
-  self->code = (int)code;
-  self->signal = signal;
+  self->code = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+  self->signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
   self->interval = FIRST_CHECK_MS;
   ml_line_wake_all(&self->waiters);
   on_check(&self->timer);
@@ -99,7 +102,7 @@ static void begin_ending(ml_handle *handle) {
 static void end_blocking(child *self) {
   ask_to_end(self);
   for (;; uv_sleep(BLOCKING_CHECK_MS)) {
-    if (!self->has_exited) self->has_exited = waitpid(self->process.pid, NULL, WNOHANG) != 0;
+    if (!self->has_exited) self->has_exited = waitpid(self->reaping.pid, NULL, WNOHANG) != 0;
     if (advance(self)) return;
   }
 }
@@ -109,7 +112,7 @@ static void on_timer_closed(uv_handle_t *timer) { ml_handle_drop(timer->data); }
 static void on_close(ml_handle *handle) {
   child *self = (child *)handle;
   if (self->has_started && handle->loop->closed && !advance(self)) end_blocking(self);
-  ml_restore_child_handler();
+  ml_reaping_end(&self->reaping);
   if (!self->has_started) return;
   handle->loop->outstanding -= self->is_ending;
   handle->loop->unsent -= self->is_ending;
@@ -127,16 +130,17 @@ static const ml_handle_kind child_kind = {.type = &child_type,
 
 /* ---- spawn(argv, environment, cwd, grace, stdin, stdout, stderr) ---- */
 
-enum { ARGV = 1, ENVIRONMENT, CWD, GRACE, FIRST_MODE, STREAM_COUNT = 3 };
+enum { ARGV = 1, ENVIRONMENT, CWD, GRACE, FIRST_MODE, STREAM_COUNT = ML_STANDARD_STREAMS };
 
 typedef enum { PIPE, INHERIT, NOWHERE, AS_STDOUT } mode;
 static const char *const MODES[] = {"pipe", "inherit", "null", "stdout", NULL};
 
-/* Pushes the memory of a NULL-ended array, whose strings the list keeps alive. May raise. */
+/* Pushes the memory of a NULL-ended array, whose strings the list keeps alive. It has a spare
+ * place before its first. May raise. */
 static char **push_strings(lua_State *L, int index) {
   luaL_checktype(L, index, LUA_TTABLE);
   size_t count = lua_rawlen(L, index);
-  char **strings = (char **)lua_newuserdatauv(L, (count + 1) * sizeof *strings, 0);
+  char **strings = (char **)lua_newuserdatauv(L, (count + 2) * sizeof *strings, 0) + 1;
   for (size_t i = 0; i < count; i++) {
     lua_rawgeti(L, index, (lua_Integer)i + 1);
     strings[i] = (char *)ml_check_text(L, lua_gettop(L));
@@ -146,34 +150,33 @@ static char **push_strings(lua_State *L, int index) {
   return strings;
 }
 
-/* Not libuv's own pipes: those are sockets, on which opening /dev/stdout fails. */
-static int open_pipe(ml_stream *stream, bool is_input, uv_stdio_container_t *theirs) {
-  uv_file ends[2];
-  int status = uv_pipe(ends, 0, 0);
-  if (status < 0) return status;
-  *theirs = (uv_stdio_container_t){.flags = UV_INHERIT_FD, .data.fd = ends[!is_input]};
-  return ml_stream_open(stream, ends[is_input], is_input ? ML_WRITES : ML_READS);
+static int open_pipe(ml_stream *stream, bool is_input, int *theirs) {
+  int ends[2];
+  if (ml_os_pipe(ends) < 0) return -errno;
+  int end = ends[!is_input];
+  /* If the host has closed some of 0 to 2, another stream could take its place in the child. */
+  *theirs = end > STDERR_FILENO ? end : fcntl(end, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  if (*theirs != end) close(end);
+  int status = ml_stream_open(stream, ends[is_input], is_input ? ML_WRITES : ML_READS);
+  return *theirs < 0 ? UV_EMFILE : status;
 }
 
-static int start(child *self, uv_process_options_t options, const mode *modes,
+static int start(child *self, ml_reaper *reaper, ml_launch *launch, const mode *modes,
                  ml_stream *const *streams) {
-  uv_stdio_container_t stdio[STREAM_COUNT] = {{.flags = UV_IGNORE}};
-  int status = 0;
-  for (int fd = 0; fd < STREAM_COUNT && status == 0; fd++) {
-    if (modes[fd] == PIPE) status = open_pipe(streams[fd], fd == STDIN_FILENO, &stdio[fd]);
-    if (modes[fd] == INHERIT) stdio[fd] = (uv_stdio_container_t){UV_INHERIT_FD, {.fd = fd}};
-    if (modes[fd] == AS_STDOUT) stdio[fd] = stdio[STDOUT_FILENO];
+  int *theirs = launch->descriptors;
+  int status = uv_async_init(self->handle.loop->libuv, &self->presence, NULL);
+  if (status == 0) ml_handle_opened(&self->handle, &self->presence);
+  for (int fd = 0; fd < STREAM_COUNT; fd++) {
+    theirs[fd] = modes[fd] == INHERIT ? fd : modes[fd] == AS_STDOUT ? STDOUT_FILENO : ML_NOWHERE;
+    if (modes[fd] == PIPE && status == 0)
+      status = open_pipe(streams[fd], fd == STDIN_FILENO, &theirs[fd]);
   }
   if (modes[STDOUT_FILENO] == INHERIT) (void)fflush(stdout); /* what was written comes first */
-  options.stdio = stdio;
-  options.stdio_count = STREAM_COUNT;
-  if (status == 0) {
-    status = ml_spawn_keeping_handler(self->handle.loop, &self->process, &options);
-    ml_handle_opened(&self->handle, &self->process); /* it needs closing even after a failure */
-  }
+  if (status == 0) status = ml_reaping_begin(&self->reaping, reaper, on_child_exit);
+  if (status == 0) status = ml_launch_program(launch, &self->reaping.pid);
   for (int fd = 0; fd < STREAM_COUNT; fd++) {
     if (modes[fd] != PIPE) continue;
-    if (stdio[fd].flags == UV_INHERIT_FD) close(stdio[fd].data.fd);
+    if (theirs[fd] >= 0) close(theirs[fd]);
     if (status < 0) ml_handle_close(&streams[fd]->pollable.handle);
   }
   return status;
@@ -188,27 +191,27 @@ static bool can_enter(const char *path) {
 static int spawn(lua_State *L) {
   static const char *const labels[] = {"stdin of %s", "stdout of %s", "stderr of %s"};
   ml_loop *loop = ml_loop_of(L);
-  uv_process_options_t options = {.exit_cb = on_child_exit};
+  ml_reaper *reaper = ml_get_reaper(L, loop);
+  ml_launch launch = {0};
   mode modes[STREAM_COUNT];
   for (int fd = 0; fd < STREAM_COUNT; fd++)
     modes[fd] = (mode)luaL_checkoption(L, FIRST_MODE + fd, NULL, MODES);
   double grace = ml_check_seconds(L, GRACE);
-  if (!lua_isnil(L, CWD)) options.cwd = ml_check_text(L, CWD);
-  if (!lua_isnil(L, ENVIRONMENT)) options.env = push_strings(L, ENVIRONMENT);
-  options.args = push_strings(L, ARGV);
-  options.file = options.args[0];
-  if (!options.file) ml_raise_argument(L, ARGV, "the list is empty");
+  if (!lua_isnil(L, CWD)) launch.cwd = ml_check_text(L, CWD);
+  char **environment = lua_isnil(L, ENVIRONMENT) ? NULL : push_strings(L, ENVIRONMENT);
+  launch.argv = push_strings(L, ARGV);
+  const char *program = launch.argv[0];
+  if (!program) ml_raise_argument(L, ARGV, "the list is empty");
 
   child *self = ml_handle_new(L, loop, &child_kind, 0);
   ml_line_init(&self->waiters, &self->handle);
   ml_line_init(&self->closers, &self->handle);
   self->grace = grace;
   /* In a group of its own it could not read the terminal. */
-  self->leads_group = modes[STDIN_FILENO] != INHERIT;
-  if (self->leads_group) options.flags = UV_PROCESS_DETACHED;
+  self->leads_group = launch.leads_session = modes[STDIN_FILENO] != INHERIT;
   ml_stream *streams[STREAM_COUNT] = {NULL};
   for (int fd = 0; fd < STREAM_COUNT; fd++) {
-    const char *label = lua_pushfstring(L, labels[fd], options.file);
+    const char *label = lua_pushfstring(L, labels[fd], program);
     if (modes[fd] == PIPE)
       streams[fd] = ml_stream_new(L, loop, label);
     else
@@ -216,17 +219,18 @@ static int spawn(lua_State *L) {
     lua_remove(L, -2);
   }
 
-  int status = start(self, options, modes, streams);
+  launch.environment = environment ? environment : environ;
+  int status = start(self, reaper, &launch, modes, streams);
   if (status < 0) {
     ml_handle_close(&self->handle);
-    if (!options.cwd || can_enter(options.cwd)) return ml_push_status(L, options.file, status);
-    return ml_push_status(L, lua_pushfstring(L, "working directory %s", options.cwd), status);
+    if (!launch.cwd || can_enter(launch.cwd)) return ml_push_status(L, program, status);
+    return ml_push_status(L, lua_pushfstring(L, "working directory %s", launch.cwd), status);
   }
   self->has_started = true;
   uv_timer_init(loop->libuv, &self->timer);
   self->timer.data = self;
   uv_unref((uv_handle_t *)&self->timer);
-  lua_pushinteger(L, self->process.pid);
+  lua_pushinteger(L, self->reaping.pid);
   return STREAM_COUNT + 2;
 }
 

@@ -14,15 +14,10 @@
 enum { SIGNAL_LIMIT = 32, BACKLOG = 64 };
 
 typedef struct {
-  uv_signal_t uv;
-  ml_link link; /* in the process's list for its signal, while it is started */
-} watcher;
-
-typedef struct {
   ml_handle handle;
   ml_line line;
-  uv_async_t presence;            /* never sent: it keeps the loop alive for all the watchers */
-  watcher watchers[SIGNAL_LIMIT]; /* by number */
+  uv_async_t presence; /* never sent: it keeps the loop alive for all the watchers */
+  ml_signal_watcher watchers[SIGNAL_LIMIT]; /* by number */
   uint8_t arrived[BACKLOG + SIGNAL_LIMIT];
   size_t arrived_count;
 } watch;
@@ -56,34 +51,30 @@ static struct sigaction action_of(int number) {
   return action;
 }
 
-/* These two follow a call of libuv's that may have started, or stopped, its watching. */
-
-static void keep_displaced(int number, struct sigaction before) {
+int ml_signal_start(ml_signal_watcher *watcher, int number, uv_signal_cb callback) {
+  sigset_t mask;
+  begin_change(number, &mask);
+  ml_interrupt_set_watched(number, true);
+  struct sigaction before = action_of(number);
+  int status = uv_signal_start(&watcher->uv, callback, number);
   /* With no change libuv was watching already. The default may be only what it has just left. */
-  if (action_of(number).sa_handler != before.sa_handler && before.sa_handler != SIG_DFL)
+  if (before.sa_handler != SIG_DFL && action_of(number).sa_handler != before.sa_handler)
     signals[number].displaced = before;
-}
-
-static void restore_displaced(int number) {
-  if (action_of(number).sa_handler != SIG_DFL) return;
-  sigaction(number, &signals[number].displaced, NULL);
-  signals[number].displaced = (struct sigaction){.sa_handler = SIG_DFL};
-}
-
-int ml_spawn_keeping_handler(ml_loop *loop, uv_process_t *process,
-                             const uv_process_options_t *options) {
-  pthread_mutex_lock(&lock);
-  struct sigaction before = action_of(SIGCHLD);
-  int status = uv_spawn(loop->libuv, process, options);
-  keep_displaced(SIGCHLD, before);
-  pthread_mutex_unlock(&lock);
+  ml_list_append(&signals[number].watchers, &watcher->link);
+  end_change(number, &mask);
   return status;
 }
 
-void ml_restore_child_handler(void) {
-  pthread_mutex_lock(&lock);
-  restore_displaced(SIGCHLD);
-  pthread_mutex_unlock(&lock);
+void ml_signal_stop(ml_signal_watcher *watcher, int number) {
+  sigset_t mask;
+  begin_change(number, &mask);
+  ml_unlink(&watcher->link);
+  uv_signal_stop(&watcher->uv);
+  if (signals[number].displaced.sa_handler != SIG_DFL && action_of(number).sa_handler == SIG_DFL) {
+    sigaction(number, &signals[number].displaced, NULL);
+    signals[number].displaced = (struct sigaction){.sa_handler = SIG_DFL};
+  }
+  end_change(number, &mask);
 }
 
 static void on_signal(uv_signal_t *uv, int number) {
@@ -95,34 +86,21 @@ static void on_signal(uv_signal_t *uv, int number) {
 
 static int start_watcher(watch *self, int number) {
   ml_loop *loop = self->handle.loop;
-  watcher *watcher = &self->watchers[number];
+  ml_signal_watcher *watcher = &self->watchers[number];
   if (watcher->uv.data) return 0;
   int status = uv_signal_init(loop->libuv, &watcher->uv);
   if (status < 0) return status;
   watcher->uv.data = self;
   uv_unref((uv_handle_t *)&watcher->uv);
-  sigset_t mask;
-  begin_change(number, &mask);
-  ml_interrupt_set_watched(number, true);
-  struct sigaction before = action_of(number);
-  status = uv_signal_start(&watcher->uv, on_signal, number);
-  keep_displaced(number, before);
-  ml_list_append(&signals[number].watchers, &watcher->link);
-  end_change(number, &mask);
-  return status;
+  return ml_signal_start(watcher, number, on_signal);
 }
 
 static void on_watcher_closed(uv_handle_t *uv) { ml_handle_drop(uv->data); }
 
 static void stop_watcher(watch *self, int number) {
-  watcher *watcher = &self->watchers[number];
-  sigset_t mask;
-  begin_change(number, &mask);
-  ml_unlink(&watcher->link);
+  ml_signal_stop(&self->watchers[number], number);
   ml_handle_hold(&self->handle);
-  uv_close((uv_handle_t *)&watcher->uv, on_watcher_closed);
-  restore_displaced(number);
-  end_change(number, &mask);
+  uv_close((uv_handle_t *)&self->watchers[number].uv, on_watcher_closed);
 }
 
 static void on_close(ml_handle *handle) {
