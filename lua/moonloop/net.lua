@@ -56,7 +56,7 @@ end
 ---@param port any
 local function check_host_and_port(name, host, port)
   errors.expect_text(name, host)
-  errors.expect(PORT.accepts(port), name, "port as a " .. PORT.expected, port)
+  if not PORT.accepts(port) then errors.expect(false, name, "port as a " .. PORT.expected, port) end
 end
 
 ---The numeric addresses of a name, in the order that the system prefers.
@@ -248,7 +248,7 @@ local UdpSocket = core.udp_methods
 ---@return string? message
 ---@return string? code
 function UdpSocket:send(data, host, port)
-  errors.expect(type(data) == "string", "send", "string", data)
+  if type(data) ~= "string" then errors.expect(false, "send", "string", data) end
   check_host_and_port("send", host, port)
   if core.is_address(host) then return core.send_datagram(self, data, host, port) end
   local own, message, code = self:address()

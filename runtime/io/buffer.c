@@ -9,7 +9,7 @@ bool ml_buffer_grow(ml_loop *loop, ml_buffer *buffer, size_t count) {
     buffer->start = 0;
     if (needed <= buffer->capacity) return true;
   }
-  size_t capacity = buffer->capacity + buffer->capacity / 2;
+  size_t capacity = 2 * buffer->capacity;
   if (capacity < buffer->start + needed) capacity = buffer->start + needed;
   char *block = ml_reallocate(loop, buffer->block, buffer->capacity, capacity);
   if (!block) return false;

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include "io/io.h"
@@ -123,9 +124,14 @@ static int connect_once(lua_State *L) {
   if (status == 0 && connect(fd, &address->any, endpoint.size) < 0 && errno != EINPROGRESS)
     status = -errno;
   if (status < 0) return fail_connecting(L, stream, status);
-  ml_line_join(L, task, &stream->flushers, &connect_wait, -1);
-  ml_stream_set_stalled(stream, true);
-  ml_pollable_want_writable(&stream->pollable);
+  /* On this machine it is usually made by now, and looking costs less than being told. */
+  if (poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, 0) > 0) {
+    ml_line_give_way(L, task, &stream->flushers, &connect_wait, -1);
+  } else {
+    ml_line_join(L, task, &stream->flushers, &connect_wait, -1);
+    ml_stream_set_stalled(stream, true);
+    ml_pollable_want_writable(&stream->pollable);
+  }
   return ml_wait(L, loop, task);
 }
 

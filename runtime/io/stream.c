@@ -75,7 +75,10 @@ static ssize_t receive(ml_stream *stream, char *bytes, size_t size) {
   ml_pollable *pollable = &stream->pollable;
   if (pollable->drained) return UV_EAGAIN;
   ssize_t count;
-  do count = read(pollable->fd, bytes, size);
+  /* recv skips the checks that the system makes for files. */
+  do
+    count = stream->transport->is_socket ? recv(pollable->fd, bytes, size, 0)
+                                         : read(pollable->fd, bytes, size);
   while (count < 0 && errno == EINTR);
   if (count < 0) count = -errno;
   /* A short read saves the system call that would find nothing. */

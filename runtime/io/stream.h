@@ -51,6 +51,7 @@ struct ml_stream {
   uint16_t staged; /* bytes that a standard stream has put in the C library's buffer */
   bool reads : 1, writes : 1;
   bool saw_end : 1;
+  bool is_flooded : 1;  /* the last read brought much */
   bool lost_reader : 1; /* a read was cancelled; for the transport to clear */
   bool transport_holds : 1;
   bool is_stalled : 1; /* the transport said UV_EAGAIN */

@@ -14,8 +14,22 @@ int ml_push_would_wait(lua_State *L, const ml_stream *stream, int status) {
   return 1;
 }
 
-/* stream_take(stream, most, [ends_at_newline]): some bytes; the end is the failure EOF. Taking 0
- * peeks: it gives "" if there is something to take. */
+/* Replaces the string on top of the stack with one that has no CR. May raise a memory error. */
+static void drop_carriage_returns(lua_State *L) {
+  size_t length;
+  const char *bytes = lua_tolstring(L, -1, &length);
+  if (!memchr(bytes, '\r', length)) return;
+  luaL_Buffer kept;
+  luaL_buffinit(L, &kept);
+  for (size_t i = 0; i < length; i++)
+    if (bytes[i] != '\r') luaL_addchar(&kept, bytes[i]);
+  luaL_pushresult(&kept);
+  lua_remove(L, -2);
+}
+
+/* stream_take(stream, most, [is_line]): some bytes, how many were consumed, and whether they end a
+ * line. A line comes without any CR or its LF. The end is the failure EOF. Taking 0 peeks: it gives
+ * "" if there is something to take. */
 static int stream_take(lua_State *L) {
   ml_stream *stream = ml_check_stream(L, STREAM);
   size_t length = (size_t)ml_check_integer(L, 2, 0, LUA_MAXINTEGER);
@@ -28,12 +42,17 @@ static int stream_take(lua_State *L) {
   }
   const char *bytes = ml_buffer_bytes(input);
   if (length > input->length) length = input->length;
-  const char *newline = lua_toboolean(L, 3) ? memchr(bytes, '\n', length) : NULL;
-  if (newline) length = (size_t)(newline - bytes) + 1;
+  bool is_line = lua_toboolean(L, 3);
+  const char *newline = is_line ? memchr(bytes, '\n', length) : NULL;
+  size_t consumed = newline ? (size_t)(newline - bytes) + 1 : length;
+  if (newline) length = consumed - (newline > bytes && newline[-1] == '\r' ? 2 : 1);
   lua_pushlstring(L, bytes, length);
-  ml_buffer_consume(ml_stream_loop(stream), input, length);
+  if (is_line) drop_carriage_returns(L);
+  ml_buffer_consume(ml_stream_loop(stream), input, consumed);
   stream->scanned = 0;
-  return 1;
+  lua_pushinteger(L, (lua_Integer)consumed);
+  lua_pushboolean(L, newline != NULL);
+  return 3;
 }
 
 /* stream_buffered(stream): how many bytes have been read ahead. */

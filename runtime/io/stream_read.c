@@ -5,7 +5,7 @@
 #include "io/status.h"
 #include "io/stream.h"
 
-enum { CHUNK = 64 << 10 };
+enum { CHUNK = 64 << 10, FLOOD_CHUNK = 256 << 10 };
 
 typedef enum { LINE, WHOLE_LINE, UNTIL, ALL, COUNT, EXACTLY, SOME } form;
 
@@ -76,19 +76,24 @@ static int answer_at_end(lua_State *L, ml_stream *stream, const request *request
 __attribute__((noinline)) ssize_t ml_stream_fill(ml_stream *stream) {
   ml_buffer *input = &stream->input;
   if (stream->read_error) return stream->read_error;
-  /* Through the stack, so that the buffer is only as large as what came. */
+  /* Through the stack, so that the buffer is only as large as what came, unless much is coming. */
   char chunk[CHUNK];
-  bool is_direct = ml_buffer_room(input) >= CHUNK;
+  ml_loop *loop = ml_stream_loop(stream);
+  if (stream->is_flooded) ml_buffer_reserve(loop, input, input->block ? CHUNK : FLOOD_CHUNK);
+  size_t room = ml_buffer_room(input) < FLOOD_CHUNK ? ml_buffer_room(input) : FLOOD_CHUNK;
+  bool is_direct = room >= CHUNK;
   char *into = is_direct ? ml_buffer_bytes(input) + input->length : chunk;
-  ssize_t count = stream->transport->receive(stream, into, CHUNK);
+  ssize_t count = stream->transport->receive(stream, into, is_direct ? room : CHUNK);
+  if (count != UV_EAGAIN) stream->is_flooded = count >= CHUNK / 2;
   /* The system tells of a reset once, and a write may have been the one to hear. */
   if (count == 0 && stream->write_error == UV_ECONNRESET) count = UV_ECONNRESET;
   if (count > 0 && is_direct)
     input->length += (size_t)count;
-  else if (count > 0 && ml_buffer_reserve(ml_stream_loop(stream), input, (size_t)count))
+  else if (count > 0 && ml_buffer_reserve(loop, input, (size_t)count))
     ml_buffer_append(input, chunk, (size_t)count);
   else if (count > 0)
     count = UV_ENOMEM;
+  if (input->length == 0) ml_buffer_clear(loop, input);
   if (count < 0 && count != UV_EAGAIN) stream->read_error = (int)count;
   stream->saw_end = count == 0;
   return count;

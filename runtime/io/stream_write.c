@@ -1,4 +1,4 @@
-/* Writing. A write is copied whole into the buffer, which is sent when the task stops. */
+/* Writing. A write is taken whole into the buffer, which is sent when the task stops. */
 #include "core/turn.h"
 #include "io/at_exit.h"
 #include "io/status.h"
@@ -37,20 +37,29 @@ void ml_stream_fail_writes(ml_stream *stream, int status) {
   ml_unlock_output(stream);
 }
 
-/* Gives the transport what it will take. Returns 0 or UV_EAGAIN. */
-static int hand_over(ml_stream *stream) {
-  ml_buffer *output = &stream->output;
-  while (output->length > 0) {
-    ssize_t count = stream->transport->send(stream, ml_buffer_bytes(output), output->length);
-    if (count == UV_EAGAIN) return UV_EAGAIN;
+/* Gives the transport what it will take. Returns how many bytes are left for later. */
+static size_t offer(ml_stream *stream, const char *bytes, size_t size) {
+  while (size > 0) {
+    ssize_t count = stream->transport->send(stream, bytes, size);
+    if (count == UV_EAGAIN) break;
     if (count < 0) {
       ml_stream_fail_writes(stream, (int)count);
-      break;
+      return 0;
     }
     stream->sent += (uint64_t)count;
-    ml_buffer_consume(ml_stream_loop(stream), output, (size_t)count);
+    bytes += count;
+    size -= (size_t)count;
   }
-  return 0;
+  return size;
+}
+
+/* The same for the buffer. Returns 0 or UV_EAGAIN. */
+static int hand_over(ml_stream *stream) {
+  ml_buffer *output = &stream->output;
+  if (output->length == 0) return 0;
+  size_t left = offer(stream, ml_buffer_bytes(output), output->length);
+  ml_buffer_consume(ml_stream_loop(stream), output, output->length - left);
+  return left > 0 ? UV_EAGAIN : 0;
 }
 
 static int push_transport(ml_stream *stream) {
@@ -206,6 +215,12 @@ static inline int refuse(lua_State *L, ml_stream *stream, int closed_status) {
   return ml_push_status(L, stream->label, stream->is_shut ? UV_EPIPE : status);
 }
 
+/* Whether a piece would be sent at once anyway, and is first in line. */
+static inline bool needs_no_copy(const ml_stream *stream, size_t length) {
+  return length >= HIGH_WATER && stream->transport->is_socket && stream->output.length == 0 &&
+         !stream->is_stalled;
+}
+
 /* Returns what a wait's `resume` does. */
 static inline int take_write(lua_State *L, ml_task *task, ml_stream *stream, int top,
                              size_t total) {
@@ -222,8 +237,11 @@ static inline int take_write(lua_State *L, ml_task *task, ml_stream *stream, int
   for (int i = STREAM + 1; i <= top; i++) {
     size_t length;
     const char *bytes = lua_tolstring(L, i, &length);
-    ml_buffer_append(output, bytes, length);
+    size_t left = ML_RARELY(needs_no_copy(stream, length)) ? offer(stream, bytes, length) : length;
+    if (ML_RARELY(stream->write_error)) break;
+    ml_buffer_append(output, bytes + length - left, left);
   }
+  if (ML_RARELY(output->length == 0)) ml_buffer_clear(loop, output);
   ml_unlock_output(stream);
   if (!stream->is_stalled) ml_after_step(loop, &stream->send_soon);
   if (ML_RARELY(stream->transport->writes_through)) {
@@ -231,7 +249,7 @@ static inline int take_write(lua_State *L, ml_task *task, ml_stream *stream, int
     if (!stream->is_stalled && hand_over(stream) == UV_EAGAIN) ml_stream_send(stream);
     return await_mark(L, task, stream, &write_through_wait);
   }
-  if (ML_RARELY(output->length >= HIGH_WATER) && !stream->is_stalled) {
+  if (ML_RARELY(output->length >= HIGH_WATER || total >= HIGH_WATER) && !stream->is_stalled) {
     stream->pollable.streak += ML_STREAK_LIMIT / FULL_WRITES_PER_TURN;
     ml_stream_send(stream);
     if (stream->write_error) return ml_stream_tell_write_error(L, stream);

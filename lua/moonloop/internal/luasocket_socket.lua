@@ -30,6 +30,9 @@ local sockets = {
   ---For `select`, which may be given a library's wrapper and learn only its descriptor.
   ---@type table<integer, moonloop.luasocket.Socket>
   by_descriptor = setmetatable({}, { __mode = "v" }),
+  ---The methods that begin with `expect`, and are called too often to check twice.
+  ---@type table<function, true>
+  checks_self = {},
 }
 
 ---@type table<string, table>
@@ -50,6 +53,18 @@ function Guard:__close(err)
   if err and ml.is_cancelled(err) then sockets.close(self.socket) end
 end
 
+---@param method function
+---@param name string
+---@param class string
+---@return function
+local function checked(method, name, class)
+  return function(self, ...)
+    local meta = getmetatable(self)
+    if meta and metatables[meta.__name] then return method(self, ...) end
+    errors.misuse("calling '%s' on bad self (%s expected)", name, class)
+  end
+end
+
 ---Defines a class for each state of a kind of socket. All have every method, as in LuaSocket.
 ---@param kind string
 ---@param states string[]
@@ -60,11 +75,7 @@ function sockets.define(kind, states, ...)
     local methods = { class = class } ---@type table<string, any>
     for _, set in ipairs { ... } do
       for name, method in pairs(set) do
-        methods[name] = function(self, ...)
-          local meta = getmetatable(self)
-          if meta and metatables[meta.__name] then return method(self, ...) end
-          errors.misuse("calling '%s' on bad self (%s expected)", name, class)
-        end
+        methods[name] = sockets.checks_self[method] and method or checked(method, name, class)
       end
     end
     metatables[class] =
@@ -85,7 +96,8 @@ end
 function sockets.expect(socket, name, state)
   local meta = getmetatable(socket)
   if meta and meta.state == state then return end
-  errors.misuse("calling '%s' on bad self (%s{%s} expected)", name, meta and meta.kind or "", state)
+  local kind = meta and meta.kind or "socket"
+  errors.misuse("calling '%s' on bad self (%s{%s} expected)", name, kind, state)
 end
 
 ---@param socket moonloop.luasocket.Socket
@@ -146,10 +158,11 @@ end
 ---no task.
 ---@async
 ---@param socket moonloop.luasocket.Socket
----@return number started
+---@return number started `math.huge` if it has no timeout, so that none applies to it.
 function sockets.begin(socket)
-  if socket.block ~= 0 and socket.total ~= 0 then core.checkpoint() end
-  return ml.time()
+  local block, total = socket.block, socket.total
+  if block ~= 0 and total ~= 0 then core.checkpoint() end
+  return block < 0 and total < 0 and math.huge or ml.time()
 end
 
 ---How long the next wait may take. LuaSocket counts a block timeout from the start of the call,
@@ -187,8 +200,9 @@ end
 ---@return any reason Or the second result.
 ---@return any code Or the third.
 function sockets.retry(socket, started, for_writing, try, ...)
-  socket.tries = socket.tries + 1
-  if socket.tries > TRIES_BEFORE_GIVING_WAY and core.can_wait() then
+  local tries = socket.tries + 1
+  socket.tries = tries
+  if tries > TRIES_BEFORE_GIVING_WAY and core.can_wait() then
     socket.tries = 0
     ml.sleep(0) -- so that a busy peer cannot starve timers
   end

@@ -6,7 +6,6 @@ local sockets = require "moonloop.internal.luasocket_socket"
 local text = require "moonloop.internal.luasocket_text"
 
 local DEFAULT_BACKLOG = 32
-local NEWLINE = ("\n"):byte()
 local DIRECTIONS = { receive = true, send = true, both = true }
 
 ---What a TLS connection can do too.
@@ -18,7 +17,7 @@ local transfer = {}
 local function parse_pattern(pattern)
   local count = tonumber(pattern)
   if count and count >= 0 then return text.integer("receive", count) end
-  local form = pattern == nil and "*l" or type(pattern) == "string" and pattern:sub(1, 2)
+  local form = type(pattern) == "string" and pattern:sub(1, 2)
   if form ~= "*l" and form ~= "*a" then
     errors.misuse("bad argument to receive (invalid receive pattern)")
   end
@@ -34,29 +33,39 @@ end
 ---@return string? partial
 function transfer.receive(self, pattern, prefix)
   sockets.expect(self, "receive", "client")
-  local count, is_line = parse_pattern(pattern)
+  local count, is_line = nil, true ---@type integer?, boolean?
+  if pattern ~= nil and pattern ~= "*l" then
+    count, is_line = parse_pattern(pattern)
+  end
   prefix = prefix == nil and "" or text.string("receive", prefix)
   local missing = count and count - #prefix or math.maxinteger
   local _ <close> = self.guard
   local started = sockets.begin(self)
   if missing <= 0 and prefix ~= "" then return prefix, nil, nil end
-  local pieces = { prefix }
-  repeat
-    local piece, reason, code =
+  local pieces
+  while true do
+    local piece, consumed, ends_line =
       sockets.retry(self, started, false, core.stream_take, missing, is_line)
     if not piece then
-      local is_all = code == "EOF" and not count and not is_line and #pieces > 1
-      if is_all then break end
-      return nil, reason, table.concat(pieces)
+      local reason, code, data = consumed, ends_line, pieces and table.concat(pieces) or prefix
+      if code == "EOF" and pieces and not count and not is_line then return data, nil, nil end
+      return nil, reason, data
     end
-    self.received, missing = self.received + #piece, missing - #piece
-    local ends_line = is_line and piece:byte(-1) == NEWLINE
-    if ends_line then piece = piece:sub(1, -2) end
-    if is_line and piece:find("\r", 1, true) then piece = piece:gsub("\r", "") end
-    if ends_line and #pieces == 1 then return prefix .. piece, nil, nil end
+    self.received, missing = self.received + consumed, missing - consumed
+    local is_whole = ends_line or missing == 0
+    if is_whole and not pieces then return prefix .. piece, nil, nil end
+    pieces = pieces or { prefix }
     pieces[#pieces + 1] = piece
-  until ends_line or missing == 0
-  return table.concat(pieces), nil, nil
+    if is_whole then return table.concat(pieces), nil, nil end
+  end
+end
+
+---@param data string
+---@param index any Negative to count from the end.
+---@return integer
+local function position(data, index)
+  local whole = text.integer("send", index)
+  return whole < 0 and #data + whole + 1 or whole
 end
 
 ---@async
@@ -69,10 +78,9 @@ end
 ---@return number? index The same, after a failure.
 function transfer.send(self, data, first, last)
   sockets.expect(self, "send", "client")
-  data = text.string("send", data)
-  first, last = text.integer("send", first, 1), text.integer("send", last, -1)
-  local done = math.max(first < 0 and #data + first + 1 or first, 1) - 1
-  last = math.min(last < 0 and #data + last + 1 or last, #data)
+  if type(data) ~= "string" then data = text.string("send", data) end
+  local done = first == nil and 0 or math.max(position(data, first), 1) - 1
+  last = last == nil and #data or math.min(position(data, last), #data)
   local _ <close> = self.guard
   local started = sockets.begin(self)
   while done < last do
@@ -82,6 +90,8 @@ function transfer.send(self, data, first, last)
   end
   return done + 0.0, nil, nil
 end
+
+sockets.checks_self[transfer.receive], sockets.checks_self[transfer.send] = true, true
 
 ---@param self moonloop.luasocket.Socket
 ---@return number received

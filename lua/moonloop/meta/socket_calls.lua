@@ -6,11 +6,11 @@ local core = {}
 
 ---@param stream moonloop.Stream
 ---@param most integer
----@param ends_at_newline boolean?
+---@param is_line boolean?
 ---@return string|false|nil bytes
----@return string? message
----@return string? code
-function core.stream_take(stream, most, ends_at_newline) end
+---@return any consumed Or the message.
+---@return any ends_line Or the code.
+function core.stream_take(stream, most, is_line) end
 
 ---@param stream moonloop.Stream
 ---@return integer count
