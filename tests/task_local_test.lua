@@ -54,7 +54,7 @@ function TestLocal.test_the_value_of_a_dropped_local_is_collected()
 end
 
 function TestLocal.test_a_method_called_with_a_dot_says_so()
-  scenario.assert_misuse("Local expected, got 1", ml.Local().set, 1)
+  scenario.assert_misuse("Local expected, got number", ml.Local().set, 1)
 end
 
 TestLocalOutsideTasks = {}

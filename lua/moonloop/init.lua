@@ -54,7 +54,7 @@ local ml = {
   Condition = locks.Condition,
   Queue = core.Queue,
   PriorityQueue = require "moonloop.internal.priority_queue",
-  Local = require "moonloop.internal.task_local",
+  Local = core.Local,
   Clock = core.Clock,
 }
 

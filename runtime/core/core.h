@@ -4,8 +4,10 @@
 
 #include <lua.h>
 
+void ml_open_batch(lua_State *L);
 void ml_open_clock(lua_State *L);
 void ml_open_completer(lua_State *L);
+void ml_open_context(lua_State *L);
 void ml_open_coroutine(lua_State *L);
 void ml_open_errors(lua_State *L);
 void ml_open_failure(lua_State *L);

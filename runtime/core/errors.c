@@ -33,18 +33,22 @@ void ml_make_error(lua_State *L, ml_loop *loop, const char *kind) {
   seal(L, loop, message);
 }
 
-void ml_make_cancellation(lua_State *L, ml_loop *loop, const char *message, const char *scope) {
+void ml_make_cancellation(lua_State *L, ml_loop *loop, const char *message, bool is_of_scope) {
   luaL_checkstack(L, 4, NULL);
-  int reason = lua_gettop(L);
-  if (lua_type(L, reason) == LUA_TSTRING)
+  int reason = lua_gettop(L), type = lua_type(L, reason);
+  if (type == LUA_TSTRING)
     lua_pushfstring(L, "%s: %s", message, lua_tostring(L, reason));
   else
     lua_pushstring(L, message);
   push_fields(L, reason + 1, "cancelled");
-  lua_pushvalue(L, reason);
-  lua_setfield(L, -2, "reason");
-  lua_pushstring(L, scope);
-  lua_setfield(L, -2, "scope");
+  if (type != LUA_TNIL) {
+    lua_pushvalue(L, reason);
+    lua_setfield(L, -2, "reason");
+  }
+  if (is_of_scope) {
+    lua_pushboolean(L, true);
+    lua_setfield(L, -2, "scope");
+  }
   seal(L, loop, reason);
 }
 

@@ -7,9 +7,9 @@
 /* Replaces the message on top of the stack with an error value. May raise a memory error. */
 void ml_make_error(lua_State *L, ml_loop *loop, const char *kind);
 
-/* Replaces the reason on top of the stack, which may be nil, with a cancellation error. `scope`
- * names the kind of scope that issues it, or is NULL. May raise a memory error. */
-void ml_make_cancellation(lua_State *L, ml_loop *loop, const char *message, const char *scope);
+/* Replaces the reason on top of the stack, which may be nil, with a cancellation error. A task
+ * counts as a scope. May raise a memory error. */
+void ml_make_cancellation(lua_State *L, ml_loop *loop, const char *message, bool is_of_scope);
 
 /* These may raise a memory error. */
 bool ml_is_cancellation(lua_State *L, ml_loop *loop, int index);

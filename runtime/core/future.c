@@ -94,9 +94,9 @@ int ml_future_push_outcome(lua_State *L, ml_loop *loop, const ml_future *future,
   if (future->state == ML_FAILED)
     ml_failure_unwrap(L, loop);
   else if (future->type == &ml_task_type)
-    ml_make_cancellation(L, loop, "the task was cancelled", NULL);
+    ml_make_cancellation(L, loop, "the task was cancelled", false);
   else
-    ml_make_cancellation(L, loop, "the future was cancelled", NULL);
+    ml_make_cancellation(L, loop, "the future was cancelled", false);
   return ML_OUTCOME_IS_ERROR;
 }
 

@@ -8,18 +8,20 @@
 static const ml_type task_group_type = {"TaskGroup", sizeof(ml_group)};
 static const ml_type supervisor_type = {"Supervisor", sizeof(ml_group)};
 
-enum { PARENT = 1, FIRST_FAILURE };
-
 static bool is_empty(const ml_group *group) { return ml_list_is_empty(&group->members); }
 
-/* Pushes a group. May run finalizers. */
-static ml_group *new_group(lua_State *L, const ml_type *type) {
-  ml_group *group = ml_new_object(L, type, 2);
+void ml_group_init(ml_group *group) {
   group->scope.kind = ML_SCOPE_GROUP;
   group->member.is_group = true;
   ml_list_init(&group->member.link);
   ml_list_init(&group->members);
   ml_list_init(&group->joiners);
+}
+
+/* Pushes a group. May run finalizers. */
+static ml_group *new_group(lua_State *L, const ml_type *type) {
+  ml_group *group = ml_new_object(L, type, ML_GROUP_VALUES);
+  ml_group_init(group);
   return group;
 }
 
@@ -47,35 +49,41 @@ static void add_member(ml_group *group, ml_member *member) {
     group->scope.inherited = true;
 }
 
+void ml_group_wake_joiners(ml_loop *loop, ml_group *group) {
+  while (!ml_list_is_empty(&group->joiners)) {
+    ml_task *joiner = ML_CONTAINER(group->joiners.next, ml_task, entry.link);
+    ml_phase phase = joiner->phase;
+    ml_wake(loop, joiner);
+    if (phase == ML_ENDING) joiner->phase = ML_ENDING;
+  }
+}
+
 static void remove_member(ml_loop *loop, ml_member *member) {
   for (ml_group *group; (group = member->group); member = &group->member) {
     ml_unlink(&member->link);
     if (!is_empty(group)) return;
-    while (!ml_list_is_empty(&group->joiners)) {
-      ml_task *joiner = ML_CONTAINER(group->joiners.next, ml_task, entry.link);
-      ml_phase phase = joiner->phase;
-      ml_wake(loop, joiner);
-      if (phase == ML_ENDING) joiner->phase = ML_ENDING;
-    }
+    ml_group_wake_joiners(loop, group);
   }
+}
+
+void ml_group_add(lua_State *L, ml_loop *loop, ml_group *group, ml_member_task *child) {
+  ml_task_start(L, loop, &child->task, group->type == &supervisor_type);
+  child->member.is_group = false;
+  child->task.is_member = true;
+  group->task_count++;
+  add_member(group, &child->member);
+  if (ml_scope_is_cancelled(&group->scope)) ml_cancel_task(loop, &child->task);
 }
 
 static int group_create_task(lua_State *L, const ml_type *type) {
   ml_loop *loop = ml_loop_of(L);
   ml_group *group = ml_check_object(L, 1, type);
   ml_check_callable(L, 2);
-  bool is_loose = type == &supervisor_type;
-  if (is_loose) ml_task_check_respawn(L, loop);
-  ml_task *task = ml_task_new(L, loop, 2, sizeof(ml_member_task));
+  if (type == &supervisor_type) ml_task_check_respawn(L, loop);
+  ml_task *task = ml_task_new(L, loop, ml_run_body, 2, sizeof(ml_member_task));
   if (group->ended) ml_misuse(L, "the task group has ended, so it takes no new tasks");
   if (!group->scope.anchor) group->scope.anchor = ml_anchor(L, loop, 1);
-  ml_task_start(L, loop, task, is_loose);
-  ml_member *member = &((ml_member_task *)task)->member;
-  member->is_group = false;
-  task->is_member = true;
-  group->task_count++;
-  add_member(group, member);
-  if (ml_scope_is_cancelled(&group->scope)) ml_cancel_task(loop, task);
+  ml_group_add(L, loop, group, (ml_member_task *)task);
   return 1;
 }
 
@@ -98,10 +106,10 @@ static void take_failure(lua_State *L, ml_loop *loop, ml_group *group, int index
     ml_report(L, loop, "supervised");
   } else if (!group->decided) {
     group->decided = true;
-    lua_setiuservalue(L, index, FIRST_FAILURE);
+    lua_setiuservalue(L, index, ML_GROUP_FIRST_FAILURE);
     ml_cancel_scope(loop, &group->scope);
   } else {
-    bool has_first = lua_getiuservalue(L, index, FIRST_FAILURE) == LUA_TTABLE;
+    bool has_first = lua_getiuservalue(L, index, ML_GROUP_FIRST_FAILURE) == LUA_TTABLE;
     lua_insert(L, -2);
     if (has_first && stems_from(L, lua_gettop(L) - 1))
       lua_pop(L, 1);
@@ -119,7 +127,8 @@ void ml_group_remove(lua_State *L, ml_loop *loop, ml_member_task *child, int ind
   remove_member(loop, &child->member);
   group->task_count--;
   release_if_unused(loop, group);
-  if (state == ML_FAILED) {
+  bool is_dealt_with = group->rules && group->rules->take_outcome(L, loop, child, index);
+  if (state == ML_FAILED && !is_dealt_with) {
     lua_getiuservalue(L, index, 1);
     ml_failure_mark_seen(L, loop, -1);
     take_failure(L, loop, group, lua_gettop(L) - 1);
@@ -140,9 +149,9 @@ void ml_group_abandon(lua_State *L, ml_loop *loop, ml_group *group) {
     loop->loose_task_count++;
   }
   ml_push_anchored(L, loop, group->scope.anchor);
-  if (lua_getiuservalue(L, -1, FIRST_FAILURE) == LUA_TTABLE) {
+  if (lua_getiuservalue(L, -1, ML_GROUP_FIRST_FAILURE) == LUA_TTABLE) {
     lua_pushnil(L);
-    lua_setiuservalue(L, -3, FIRST_FAILURE);
+    lua_setiuservalue(L, -3, ML_GROUP_FIRST_FAILURE);
     ml_report(L, loop, "sibling");
     lua_pop(L, 1);
   } else {
@@ -162,26 +171,26 @@ bool ml_scopes_await_children(ml_loop *loop, ml_task *task) {
   return occupied != NULL;
 }
 
-/* ---- task_group. Its stack: the message handler, the group, then the block's results. ---- */
-
-enum { GROUP_INDEX = 2 };
+/* ---- task_group. ---- */
 
 static int conclude_block(lua_State *L, ml_loop *loop, ml_task *task, ml_group *group) {
   bool was_cut_short = group->cut_short && !group->decided;
   ml_scope_leave(loop, task);
-  if (lua_getiuservalue(L, GROUP_INDEX, FIRST_FAILURE) == LUA_TTABLE) ml_scope_rethrow(L, loop);
+  if (lua_getiuservalue(L, ML_GROUP_INDEX, ML_GROUP_FIRST_FAILURE) == LUA_TTABLE) ml_scope_rethrow(L, loop);
   lua_pop(L, 1);
   if (group->starved) ml_raise_no_memory(L);
-  if (!was_cut_short || !task->cancelled) return lua_gettop(L) - GROUP_INDEX;
-  ml_push_cancellation(L, loop, task);
-  ml_raise(L);
+  if (was_cut_short && task->cancelled) {
+    ml_push_cancellation(L, loop, task);
+    ml_raise(L);
+  }
+  return group->rules ? group->rules->conclude(L, loop) : lua_gettop(L) - ML_GROUP_INDEX;
 }
 
 static const ml_wait_kind children_wait;
 
 /* Anybody who holds the group can add a task, so it is looked at again after each wake. */
 static int join_children(lua_State *L, ml_loop *loop, ml_task *task) {
-  ml_group *group = lua_touserdata(L, GROUP_INDEX);
+  ml_group *group = lua_touserdata(L, ML_GROUP_INDEX);
   if (is_empty(group)) return conclude_block(L, loop, task, group);
   ml_wait_begin(L, loop, task, &children_wait, 0);
   ml_list_append(&group->joiners, &task->entry.link);
@@ -201,16 +210,16 @@ static void take_block_error(lua_State *L, ml_loop *loop, ml_group *group, int s
     group->cut_short = true;
   } else {
     if (lua_isnil(L, -1)) ml_failure_new(L, -2, NULL);
-    take_failure(L, loop, group, GROUP_INDEX);
+    take_failure(L, loop, group, ML_GROUP_INDEX);
   }
-  lua_settop(L, GROUP_INDEX);
+  lua_settop(L, ML_GROUP_INDEX);
 }
 
 static int continue_block(lua_State *L, int status, lua_KContext id) {
   ml_loop *loop = ml_loop_upvalue(L);
   bool failed = status != LUA_OK && status != LUA_YIELD;
   if (!failed && !lua_checkstack(L, LUA_MINSTACK)) { /* raising here would skip the join */
-    lua_settop(L, GROUP_INDEX);
+    lua_settop(L, ML_GROUP_INDEX);
     lua_pushliteral(L, "stack overflow");
     failed = true;
   }
@@ -224,21 +233,26 @@ static int continue_block(lua_State *L, int status, lua_KContext id) {
   return ml_wait_if_needed(L, loop, task, join_children(L, loop, task));
 }
 
+int ml_group_run(lua_State *L, ml_loop *loop, ml_group *group) {
+  group->scope.anchor = ml_anchor(L, loop, ML_GROUP_INDEX);
+  ml_scope_enter(loop, loop->current, &group->scope, ML_SCOPE_GROUP);
+  lua_KContext id = (lua_KContext)group->scope.id;
+  int arguments = lua_gettop(L) - ML_GROUP_INDEX - 1;
+  return continue_block(L, lua_pcallk(L, arguments, LUA_MULTRET, 1, id, continue_block), id);
+}
+
 static int task_group(lua_State *L) {
   ml_loop *loop = ml_loop_upvalue(L);
   ml_check_callable(L, 1);
   /* Or else a loop of groups, whose tasks catch their cancellations, would never hear of its own.
    */
-  ml_task *task = ml_wait_check(L, loop);
+  ml_wait_check(L, loop);
   lua_settop(L, 1);
   lua_pushcfunction(L, ml_on_task_error);
   ml_group *group = new_group(L, &task_group_type);
   lua_rotate(L, 1, -1);
-  lua_pushvalue(L, GROUP_INDEX);
-  group->scope.anchor = ml_anchor(L, loop, GROUP_INDEX);
-  ml_scope_enter(loop, task, &group->scope, ML_SCOPE_GROUP);
-  lua_KContext id = (lua_KContext)group->scope.id;
-  return continue_block(L, lua_pcallk(L, 1, LUA_MULTRET, 1, id, continue_block), id);
+  lua_pushvalue(L, ML_GROUP_INDEX);
+  return ml_group_run(L, loop, group);
 }
 
 static int task_group_create_task(lua_State *L) { return group_create_task(L, &task_group_type); }
@@ -254,12 +268,15 @@ static int task_group_cancel(lua_State *L) {
   return 0;
 }
 
-/* decide(group): cancels it, and has it return normally whatever happens next. Returns false if
- * it has failed or been decided already. */
-static int decide(lua_State *L) {
-  ml_group *group = cancel_group(L, &task_group_type);
-  lua_pushboolean(L, !group->decided);
+bool ml_group_decide(ml_loop *loop, ml_group *group) {
+  ml_cancel_scope(loop, &group->scope);
+  bool is_first = !group->decided;
   group->decided = true;
+  return is_first;
+}
+
+static int decide(lua_State *L) {
+  lua_pushboolean(L, ml_group_decide(ml_loop_of(L), ml_check_object(L, 1, &task_group_type)));
   return 1;
 }
 
@@ -272,7 +289,7 @@ static int new_supervisor(lua_State *L) {
   group->member.group = parent;
   group->depth = parent ? parent->depth + 1 : 0;
   lua_pushvalue(L, 1);
-  lua_setiuservalue(L, -2, PARENT);
+  lua_setiuservalue(L, -2, ML_GROUP_PARENT);
   return 1;
 }
 

@@ -1,6 +1,5 @@
 /* Task groups and supervisors: scopes that own tasks. A task group is also a scope of the task
- * that runs its block; a supervisor is in no task, but may be a member of another supervisor.
- * User values: the parent supervisor, and the first failure. */
+ * that runs its block; a supervisor is in no task, but may be a member of another supervisor. */
 #ifndef ML_GROUP_H
 #define ML_GROUP_H
 
@@ -11,6 +10,7 @@ typedef struct ml_group ml_group;
 typedef struct {
   ml_link link;
   ml_group *group;
+  uint32_t position; /* of a task, in its batch's list */
   bool is_group;
 } ml_member;
 
@@ -19,8 +19,24 @@ typedef struct {
   ml_member member;
 } ml_member_task;
 
+/* A group's user values. */
+enum { ML_GROUP_PARENT = 1, ML_GROUP_FIRST_FAILURE, ML_GROUP_VALUES = ML_GROUP_FIRST_FAILURE };
+
+/* While a task group runs, its stack holds the message handler, the group, then the results. */
+enum { ML_GROUP_INDEX = 2 };
+
+/* What a batch adds to a task group. */
+typedef struct {
+  /* The task at `index` is done, and its group is on top of the stack. Returns whether that has
+   * dealt with its failure, if it has one. May raise a memory error and run finalizers. */
+  bool (*take_outcome)(lua_State *L, ml_loop *loop, ml_member_task *child, int index);
+  /* The group has ended without raising. Returns its results, or raises. */
+  int (*conclude)(lua_State *L, ml_loop *loop);
+} ml_group_rules;
+
 struct ml_group {
   const ml_type *type;
+  const ml_group_rules *rules; /* NULL for all but a batch */
   ml_scope scope;
   ml_link members;  /* its tasks, and the child supervisors that have members */
   ml_link joiners;  /* entries of tasks that wait for it to be empty */
@@ -33,6 +49,23 @@ struct ml_group {
   bool starved;   /* its outcome is a memory error, for which no failure could be made */
   bool ended;
 };
+
+/* For a zeroed group. */
+void ml_group_init(ml_group *group);
+
+/* Runs the block of the running task's new group. The stack holds the message handler, the group,
+ * the block and its arguments. A tail call, like lua_pcallk. */
+int ml_group_run(lua_State *L, ml_loop *loop, ml_group *group);
+
+/* Starts the new task on top of the stack in the anchored group. May raise a memory error, but
+ * runs no finalizer. */
+void ml_group_add(lua_State *L, ml_loop *loop, ml_group *group, ml_member_task *child);
+
+void ml_group_wake_joiners(ml_loop *loop, ml_group *group);
+
+/* Cancels it, and has it return normally whatever happens next. Returns false if it has failed or
+ * been decided already. */
+bool ml_group_decide(ml_loop *loop, ml_group *group);
 
 /* The member task at `index` is done. Runs Lua code. */
 void ml_group_remove(lua_State *L, ml_loop *loop, ml_member_task *child, int index);

@@ -5,8 +5,16 @@
 /* Four children halve the depth, and each level costs a write into some task's memory. */
 enum { ARITY = 4, MIN_CAPACITY = 64, SHRINK_ABOVE = 16384 };
 
+static uint64_t key_of(double when) {
+  when += 0; /* -0 becomes 0 */
+  uint64_t bits;
+  memcpy(&bits, &when, sizeof bits);
+  return bits & ML_SIGN_BIT ? ~bits : bits | ML_SIGN_BIT;
+}
+
+/* Without a branch for ties. Only a NaN's key could overflow. */
 static bool is_before(const ml_deadline *a, const ml_deadline *b) {
-  return ML_RARELY(a->when == b->when) ? a->serial < b->serial : a->when < b->when;
+  return a->key < b->key + (a->serial < b->serial);
 }
 
 static void place(ml_heap *heap, size_t index, ml_deadline deadline) {
@@ -58,7 +66,7 @@ bool ml_heap_add(ml_loop *loop, ml_heap *heap, ml_timer *timer, double when) {
     if (heap->freed || heap->capacity > UINT32_MAX / 2) return false;
     if (!resize(loop, heap, heap->capacity ? heap->capacity * 2 : MIN_CAPACITY)) return false;
   }
-  sift_up(heap, heap->count++, (ml_deadline){when, heap->next_serial++, timer});
+  sift_up(heap, heap->count++, (ml_deadline){key_of(when), heap->next_serial++, timer});
   if (ML_RARELY(loop->ready.is_dozing)) ml_rouse(&loop->ready);
   return true;
 }

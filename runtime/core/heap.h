@@ -3,8 +3,10 @@
 #define ML_HEAP_H
 
 #include <lua.h>
+#include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 typedef struct ml_loop ml_loop;
 typedef struct ml_timer ml_timer;
@@ -19,7 +21,7 @@ struct ml_timer {
 };
 
 typedef struct {
-  double when;
+  uint64_t key; /* the time, as an integer of the same order, which is quicker to compare */
   uint64_t serial;
   ml_timer *timer;
 } ml_deadline;
@@ -37,9 +39,24 @@ bool ml_heap_add(ml_loop *loop, ml_heap *heap, ml_timer *timer, double when);
 /* Harmless on a stopped timer. */
 void ml_heap_remove(ml_loop *loop, ml_heap *heap, ml_timer *timer);
 
+/* Of a double: its sign is the top bit, and the other bits grow with its magnitude. */
+#define ML_SIGN_BIT (UINT64_C(1) << 63)
+
+static inline double ml_deadline_time(const ml_deadline *deadline) {
+  uint64_t bits = deadline->key & ML_SIGN_BIT ? deadline->key ^ ML_SIGN_BIT : ~deadline->key;
+  double when;
+  memcpy(&when, &bits, sizeof when);
+  return when;
+}
+
+/* INFINITY if there is none. */
+static inline double ml_heap_earliest(const ml_heap *heap) {
+  return heap->count > 0 ? ml_deadline_time(heap->deadlines) : INFINITY;
+}
+
 /* 0 for a timer that is due or stopped. */
 static inline double ml_heap_seconds_left(const ml_heap *heap, const ml_timer *timer, double now) {
-  double left = timer->position ? heap->deadlines[timer->position - 1].when - now : 0;
+  double left = timer->position ? ml_deadline_time(&heap->deadlines[timer->position - 1]) - now : 0;
   return left > 0 ? left : 0;
 }
 

@@ -104,16 +104,18 @@ static int loop_gc(lua_State *L) {
 static lua_State *push_store(lua_State *L) {
   lua_State *store = lua_newthread(L);
   if (!lua_checkstack(store, ML_STORE_SIZE + LUA_MINSTACK)) ml_raise_no_memory(L);
-  for (ml_stored which = ML_ANCHORS; which <= ML_ERROR_METATABLE; which++) {
+  lua_newtable(L);
+  lua_pushliteral(L, "k");
+  lua_setfield(L, -2, "__mode");
+  for (ml_stored which = ML_ANCHORS; which < ML_WEAK_KEYS; which++) {
     lua_newtable(L);
     if (which >= ML_NAMES && which <= ML_NESTED) {
-      lua_newtable(L);
-      lua_pushliteral(L, "k");
-      lua_setfield(L, -2, "__mode");
+      lua_pushvalue(L, -2);
       lua_setmetatable(L, -2);
     }
     lua_xmove(L, store, 1);
   }
+  lua_xmove(L, store, 1);
   lua_settop(store, ML_STORE_SIZE);
   return store;
 }

@@ -32,6 +32,7 @@ typedef enum {
   ML_COMPLETERS,  /* weak: future -> its completer */
   ML_NESTED,      /* weak: waiting coroutine -> the one it resumed, or true for the innermost */
   ML_ERROR_METATABLE,
+  ML_WEAK_KEYS, /* a metatable */
   ML_FUTURE_METATABLE,
   ML_TASK_METATABLE,
   ML_OWN_SOURCE, /* how the chunk names of moonloop's Lua files start */

@@ -14,10 +14,7 @@ static const double LONGEST_POLL_SECONDS = 3600;
 
 static bool is_idle(const ml_loop *loop) { return ml_ready_is_empty(&loop->ready); }
 
-static double next_deadline(const ml_loop *loop) {
-  const ml_heap *heap = &loop->schedule.heap;
-  return heap->count > 0 ? heap->deadlines[0].when : INFINITY;
-}
+static double next_deadline(const ml_loop *loop) { return ml_heap_earliest(&loop->schedule.heap); }
 
 static bool can_jump(const ml_loop *loop) {
   return loop->virtual_time && loop->outstanding == 0 && next_deadline(loop) < INFINITY;

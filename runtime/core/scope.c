@@ -73,10 +73,6 @@ void ml_scopes_free(ml_loop *loop) {
     while (task->scope) ml_scope_leave(loop, task);
 }
 
-const char *ml_scope_issuer(const ml_task *task) {
-  return task->cancel_requested && !(task->scope && task->scope->shielded) ? NULL : "block";
-}
-
 void ml_scope_rethrow(lua_State *L, ml_loop *loop) {
   if (lua_isnil(L, -1))
     lua_pop(L, 1);

@@ -48,9 +48,6 @@ void ml_scopes_abandon(lua_State *L, ml_loop *loop, ml_task *task, const ml_scop
 /* Frees the scopes of all tasks, as the loop closes. */
 void ml_scopes_free(ml_loop *loop);
 
-/* Where the cancellation that reaches the task's code comes from: "block", or NULL for the task. */
-const char *ml_scope_issuer(const ml_task *task);
-
 /* These only mark and queue, so they may be called from anywhere. */
 void ml_cancel_task(ml_loop *loop, ml_task *task);
 void ml_cancel_scope(ml_loop *loop, ml_scope *scope);

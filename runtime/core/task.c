@@ -1,6 +1,7 @@
 /* A task's birth and end, and its methods. step.c runs it in between. */
 #include "core/task.h"
 
+#include "core/context.h"
 #include "core/core.h"
 #include "core/errors.h"
 #include "core/failure.h"
@@ -17,9 +18,8 @@ static int continue_body(lua_State *L, int status, lua_KContext context) {
   return lua_gettop(L) - 1;
 }
 
-/* Takes the message handler, the function and its arguments. An error that killed the coroutine
- * directly would close none of its variables. */
-static int run_body(lua_State *L) {
+/* An error that killed the coroutine directly would close none of its variables. */
+int ml_run_body(lua_State *L) {
   int status = lua_pcallk(L, lua_gettop(L) - 2, LUA_MULTRET, 1, 0, continue_body);
   return continue_body(L, status, 0);
 }
@@ -35,12 +35,12 @@ static inline ml_task *push_bare_task(lua_State *L, ml_loop *loop, size_t bytes)
   return task;
 }
 
-ml_task *ml_task_new(lua_State *L, ml_loop *loop, int function, size_t bytes) {
+ml_task *ml_task_new(lua_State *L, ml_loop *loop, lua_CFunction body, int function, size_t bytes) {
   int last = lua_gettop(L), size = last - function + 1;
   ml_task *task = push_bare_task(L, loop, bytes);
   lua_State *thread = task->thread = lua_newthread(L);
   lua_setiuservalue(L, last + 1, 2);
-  lua_pushcfunction(thread, run_body);
+  lua_pushcfunction(thread, body);
   lua_pushcfunction(thread, ml_on_task_error);
   if (ML_RARELY(size > LUA_MINSTACK / 2) &&
       !(lua_checkstack(L, size) && lua_checkstack(thread, size)))
@@ -48,15 +48,6 @@ ml_task *ml_task_new(lua_State *L, ml_loop *loop, int function, size_t bytes) {
   for (int i = function; i <= last; i++) lua_pushvalue(L, i);
   lua_xmove(L, thread, size);
   return task;
-}
-
-/* Callbacks and the root share one context, so a script sees the same under any interpreter. */
-static int context_slot(const ml_loop *loop) {
-  return loop->current && loop->current != loop->root ? loop->current->slot : 0;
-}
-
-static bool has_context(const ml_loop *loop) {
-  return context_slot(loop) ? loop->current->has_context : loop->has_root_context;
 }
 
 void ml_task_check_respawn(lua_State *L, ml_loop *loop) {
@@ -67,9 +58,9 @@ void ml_task_check_respawn(lua_State *L, ml_loop *loop) {
 }
 
 void ml_task_start(lua_State *L, ml_loop *loop, ml_task *task, bool is_loose) {
-  bool inherits = has_context(loop);
+  bool inherits = ml_has_context(loop);
   if (inherits) { /* into the slot that the task is about to get */
-    ml_push_stored_at(L, loop, ML_CONTEXTS, context_slot(loop));
+    ml_push_stored_at(L, loop, ML_CONTEXTS, ml_context_slot(loop));
     ml_set_stored_at(L, loop, ML_CONTEXTS, ml_anchors_next(&loop->anchors));
   }
   task->slot = ml_anchor(L, loop, -1);
@@ -140,7 +131,7 @@ ml_task *ml_next_task(ml_loop *loop, int *slot) {
 static int spawn(lua_State *L, ml_loop *loop, int function) {
   ml_check_callable(L, function);
   ml_task_check_respawn(L, loop);
-  ml_task *task = ml_task_new(L, loop, function, sizeof *task);
+  ml_task *task = ml_task_new(L, loop, ml_run_body, function, sizeof *task);
   ml_task_start(L, loop, task, true);
   return 1;
 }
@@ -217,7 +208,9 @@ static int task_cancel(lua_State *L) {
   ml_task *task = ml_check_object(L, 1, &ml_task_type);
   bool is_pending = task->future.state == ML_PENDING;
   if (is_pending && !task->cancel_requested) {
-    if (!lua_isnoneornil(L, 2)) set_attribute(L, loop, ML_REASONS);
+    bool has_reason = !lua_isnoneornil(L, 2);
+    if (has_reason) set_attribute(L, loop, ML_REASONS);
+    task->has_reason = has_reason;
     ml_cancel_task(loop, task);
   }
   lua_pushboolean(L, is_pending);
@@ -231,25 +224,6 @@ static int current_task(lua_State *L) {
   else
     lua_pushnil(L);
   return 1;
-}
-
-/* get_context(): the table of task-local values, which tasks share until one replaces it. */
-static int get_context(lua_State *L) {
-  ml_loop *loop = ml_loop_of(L);
-  if (!has_context(loop)) return 0;
-  ml_push_stored_at(L, loop, ML_CONTEXTS, context_slot(loop));
-  return 1;
-}
-
-static int set_context(lua_State *L) {
-  ml_loop *loop = ml_loop_of(L);
-  lua_settop(L, 1);
-  ml_set_stored_at(L, loop, ML_CONTEXTS, context_slot(loop));
-  if (context_slot(loop))
-    loop->current->has_context = true;
-  else
-    loop->has_root_context = true;
-  return 0;
 }
 
 /* set_shutting_down(on): while on, tasks outside groups are born cancelled, up to a limit. */
@@ -269,8 +243,6 @@ void ml_open_task(lua_State *L) {
   static const luaL_Reg functions[] = {{"create_task", create_task},
                                        {"current_task", current_task},
                                        {"run_root", run_root},
-                                       {"get_context", get_context},
-                                       {"set_context", set_context},
                                        {"set_shutting_down", set_shutting_down},
                                        {NULL, NULL}};
   ml_define_type(L, &ml_task_type, methods, NULL);

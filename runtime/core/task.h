@@ -35,7 +35,8 @@ struct ml_task {
   int slot; /* among the loop's anchors, until done */
   uint32_t id;
   unsigned top : 21;      /* of its waiting frame; Lua's stacks end at a million */
-  unsigned raises : 11;   /* of the present cancellation */
+  unsigned raises : 10;   /* of the present cancellation */
+  bool has_reason : 1;    /* in ML_REASONS */
   uint16_t runaway_since; /* milliseconds, wrapping */
   uint8_t phase;
   bool cancelled : 1; /* by itself or by a scope, with no shield in between */
@@ -52,9 +53,13 @@ static inline void ml_push_task(lua_State *L, ml_loop *loop, const ml_task *task
   ml_push_anchored(L, loop, task->slot);
 }
 
+/* What a task's coroutine runs. Takes the message handler, the function and its arguments. */
+int ml_run_body(lua_State *L);
+
 /* Pushes a task of `bytes` bytes that has not started, for the function at `function` and the
- * values above it. May raise a memory error and run finalizers. */
-ml_task *ml_task_new(lua_State *L, ml_loop *loop, int function, size_t bytes);
+ * values above it. `body` is or ends in ml_run_body. May raise a memory error and run finalizers.
+ */
+ml_task *ml_task_new(lua_State *L, ml_loop *loop, lua_CFunction body, int function, size_t bytes);
 
 /* Counts a new loose task. Raises if too many have been born during shutdown. */
 void ml_task_check_respawn(lua_State *L, ml_loop *loop);

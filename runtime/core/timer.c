@@ -126,7 +126,7 @@ static int drop_timers(lua_State *L) {
 
 void ml_fire_timers(lua_State *L, ml_loop *loop, ml_schedule *schedule, double now) {
   ml_heap *heap = &schedule->heap;
-  while (heap->count > 0 && heap->deadlines[0].when <= now) {
+  while (heap->count > 0 && ml_heap_earliest(heap) <= now) {
     if (ML_RARELY(!ml_ready_has_room(&loop->ready, 1))) {
       ml_ready_add_spare(L, loop);
       continue;
@@ -139,7 +139,7 @@ void ml_fire_timers(lua_State *L, ml_loop *loop, ml_schedule *schedule, double n
 
 void ml_fire_loop_timers(lua_State *L, ml_loop *loop) {
   double now = ml_now(loop);
-  if (loop->schedule.heap.deadlines[0].when > now) return;
+  if (ml_heap_earliest(&loop->schedule.heap) > now) return;
   ml_push_stored(L, loop, ML_TIMED_CALLS);
   ml_fire_timers(L, loop, &loop->schedule, now);
   lua_pop(L, 1);
@@ -178,18 +178,21 @@ static int sleep_till(lua_State *L, ml_loop *loop, ml_task *task, double when) {
   return ml_wait(L, loop, task);
 }
 
-static int sleep_for(lua_State *L) {
-  ml_loop *loop = ml_loop_upvalue(L);
-  /* Lua is slow to turn the usual 0 into a float. */
-  int is_whole;
-  double delay = (double)lua_tointegerx(L, 1, &is_whole);
-  if (!is_whole) delay = ml_check_seconds(L, 1);
-  ml_task *task = ml_wait_check(L, loop);
-  if (delay > 0) return sleep_till(L, loop, task, ml_now(loop) + delay);
+static int sleep_a_turn(lua_State *L, ml_loop *loop, ml_task *task) {
   task->wait = &turn_wait;
   task->phase = ML_WOKEN;
   ml_ready_add(&loop->ready, &task->entry);
   return ml_wait(L, loop, task);
+}
+
+static int sleep_for(lua_State *L) {
+  ml_loop *loop = ml_loop_upvalue(L);
+  int is_whole; /* Lua is slow to turn the usual 0 into a float */
+  if (lua_tointegerx(L, 1, &is_whole) != 0 || !is_whole) {
+    double delay = ml_check_seconds(L, 1);
+    if (delay > 0) return sleep_till(L, loop, ml_wait_check(L, loop), ml_now(loop) + delay);
+  }
+  return sleep_a_turn(L, loop, ml_wait_check(L, loop));
 }
 
 static int sleep_until(lua_State *L) {

@@ -281,10 +281,8 @@ static int loop_tick(lua_State *L) {
   ml_loop *loop = ml_loop_self(L);
   double budget = lua_isnoneornil(L, 2) ? -1 : fmax(ml_check_seconds(L, 2), 0);
   tick(L, check_own_loop(L, loop), budget);
-  const ml_heap *heap = &loop->schedule.heap;
   lua_pushboolean(L, has_work(loop));
-  lua_pushboolean(L,
-                  !is_idle(loop) || (heap->count > 0 && heap->deadlines[0].when <= ml_now(loop)));
+  lua_pushboolean(L, !is_idle(loop) || ml_heap_earliest(&loop->schedule.heap) <= ml_now(loop));
   return 2;
 }
 

@@ -52,15 +52,14 @@ void ml_wait_abandon(ml_loop *loop, ml_task *task) {
 }
 
 void ml_push_cancellation(lua_State *L, ml_loop *loop, const ml_task *task) {
-  const char *issuer = ml_scope_issuer(task);
-  if (issuer) {
-    lua_pushnil(L);
-  } else {
+  if (task->has_reason && !(task->scope && task->scope->shielded)) {
     ml_push_task(L, loop, task);
     ml_push_stored_for(L, loop, ML_REASONS, -1);
     lua_remove(L, -2);
+  } else {
+    lua_pushnil(L);
   }
-  ml_make_cancellation(L, loop, "cancelled", issuer ? issuer : "task");
+  ml_make_cancellation(L, loop, "cancelled", true);
 }
 
 /* Returns the results of the wait that has just ended, or ML_WAIT_AGAIN; or raises. */
@@ -130,7 +129,7 @@ bool ml_wait_throttle(ml_loop *loop, ml_task *task) {
 
 bool ml_root_can_wait(lua_State *L, const ml_loop *loop) {
   /* A message handler could still run while a wait is being set up. */
-  return loop->root->phase == ML_RUNNING && !ml_in_finalizer(L);
+  return loop->current == loop->root && loop->root->phase == ML_RUNNING && !ml_in_finalizer(L);
 }
 
 static const char *why_not(lua_State *L, const ml_loop *loop) {

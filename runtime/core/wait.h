@@ -37,7 +37,7 @@ bool ml_root_can_wait(lua_State *L, const ml_loop *loop);
 
 static inline bool ml_can_wait(lua_State *L, const ml_loop *loop) {
   if (ML_RARELY(L != loop->active)) return false;
-  return ML_RARELY(loop->current == loop->root) ? ml_root_can_wait(L, loop) : lua_isyieldable(L);
+  return ML_USUALLY(lua_isyieldable(L)) || ml_root_can_wait(L, loop);
 }
 
 /* Returns the running task. Raises where waiting is impossible, but ignores cancellation. */

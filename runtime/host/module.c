@@ -22,6 +22,8 @@ static void (*const PARTS[])(lua_State *) = {
     ml_open_poll,
     ml_open_scope,
     ml_open_group,
+    ml_open_batch,
+    ml_open_context,
     ml_open_waiters,
     ml_open_queue,
     ml_open_clock,

@@ -54,7 +54,7 @@ static void on_instruction(lua_State *L, lua_Debug *event) {
     for (int slot = 0; (task = ml_next_task(loop, &slot));) hook(task->thread);
   }
   lua_pushnil(L);
-  ml_make_cancellation(L, loop, "cancelled", "task");
+  ml_make_cancellation(L, loop, "cancelled", true);
   ml_raise(L);
 }
 

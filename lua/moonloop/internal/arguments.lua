@@ -63,13 +63,15 @@ end
 ---@param expected? string What `accepts` accepts.
 ---@return any[]
 function arguments.list(name, list, accepts, expected)
-  errors.expect(type(list) == "table", name, "list", list)
-  local copy = {}
-  for index, item in ipairs(list) do
+  if type(list) ~= "table" then errors.expect(false, name, "list", list) end
+  local copy, index, item = { nil, nil, nil, nil }, 1, list[1] -- a short list needs no resizing
+  while item ~= nil do
     if accepts and not accepts(item) then
       errors.expect(false, name, ("%s at index %d"):format(expected, index), item)
     end
     copy[index] = item
+    index = index + 1
+    item = list[index]
   end
   for key, value in pairs(list) do
     if copy[key] == nil then check_stray_field(name, key, value, #copy, not accepts) end

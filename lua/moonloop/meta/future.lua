@@ -27,13 +27,6 @@ function core.is_future(value) end
 ---@return boolean
 function core.is_task(value) end
 
----The table of task-local values, which tasks share until one replaces it.
----@return table?
-function core.get_context() end
-
----@param context table?
-function core.set_context(context) end
-
 ---`coroutine.resume`, through which awaits pass.
 ---@param thread thread
 ---@param ... any

@@ -64,6 +64,21 @@ function core.task_group(fn) end
 ---@return boolean decided False if it has failed or been decided already.
 function core.decide(group) end
 
+---Replaces each item with the first result of `fn(item)`, or without `fn` of the job that it is.
+---@async
+---@param items any[]
+---@param fn? async fun(item: any): any, any
+---@param limit? integer
+---@return any[] items
+---@return table<integer, any>? messages
+function core.collect(items, fn, limit) end
+
+---@async
+---@param jobs moonloop.Job[]
+---@return integer index
+---@return any ...
+function core.race(jobs) end
+
 ---@class moonloop.TaskGroup
 local TaskGroup = {}
 
