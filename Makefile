@@ -72,7 +72,7 @@ $(BUILD)/builtins.inc: tools/embed.lua $(LUA_MODULES) | $(BUILD)/has-libraries
 	$(LUA) tools/embed.lua $@ $(LUA_MODULES)
 
 $(BUILD)/obj/host/open.o: $(BUILD)/builtins.inc
-$(BUILD)/obj/host/main.o: COMPILE += $(ALLOCATOR_FLAGS)
+$(BUILD)/obj/host/command_state.o: COMPILE += $(ALLOCATOR_FLAGS)
 
 # nodelete: libuv's threads may return into the module after lua_close has unloaded it.
 # Lua is left out, because a process must have only one: its own.
@@ -92,7 +92,7 @@ $(BUILD)/libmoonloop.a: $(LIBRARY_OBJECTS)
 	$(RM) $@
 	$(AR) rcs $@ $^
 
-$(BUILD)/moonloop: $(BUILD)/obj/host/main.o $(BUILD)/libmoonloop.a
+$(BUILD)/moonloop: $(BUILD)/obj/host/main.o $(BUILD)/obj/host/command_state.o $(BUILD)/libmoonloop.a
 	$(CC) -rdynamic $(CFLAGS) $(LDFLAGS) $^ $(if $(MIMALLOC),-lmimalloc) $(LUA_LIBS) $(UV_LIBS) -lm -o $@
 
 # Redis picks its role by the name that it is started under.

@@ -111,11 +111,11 @@ static int resume_await(lua_State *L, ml_loop *loop, ml_task *task) {
   return deliver(L, loop, task->on.object);
 }
 
-static const ml_wait_kind future_wait = {.what = "a future", .resume = resume_await};
+static const ml_wait_kind future_wait = {.what = "a future", .resume = resume_await, .lingers = true};
 
 static int future_await(lua_State *L) {
-  ml_loop *loop = ml_loop_upvalue(L);
   ml_future *future = ml_check_future(L, 1);
+  ml_loop *loop = future->loop;
   ml_task *task = ml_wait_check(L, loop);
   if (future->state != ML_PENDING) return deliver(L, loop, future);
   if (future == &task->future) ml_misuse(L, "a task cannot await itself");
@@ -139,8 +139,8 @@ static int answer_settling(lua_State *L, const ml_future *future, bool settled) 
 }
 
 static int future_set_result(lua_State *L) {
-  ml_loop *loop = ml_loop_of(L);
   ml_future *future = check_plain(L);
+  ml_loop *loop = ml_loop_check_open(L, future->loop);
   int count = lua_gettop(L) - 1;
   return answer_settling(L, future, ml_future_settle(L, loop, future, 1, ML_SUCCEEDED, count));
 }
@@ -247,7 +247,7 @@ static int future_remove_done_callback(lua_State *L) {
 
 ml_future *ml_future_new(lua_State *L, ml_loop *loop) {
   ml_future *future = lua_newuserdatauv(L, sizeof *future, 1);
-  ml_future_init(future, &ml_future_type);
+  ml_future_init(future, loop, &ml_future_type);
   ml_push_stored(L, loop, ML_FUTURE_METATABLE);
   lua_setmetatable(L, -2);
   return future;

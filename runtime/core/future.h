@@ -9,6 +9,7 @@ typedef enum { ML_PENDING, ML_SUCCEEDED, ML_FAILED, ML_CANCELLED } ml_future_sta
 
 typedef struct {
   const ml_type *type;
+  ml_loop *loop;   /* quicker to reach than a method's upvalue */
   ml_link waiters; /* entries: tasks and done callbacks, in the order added */
   int count;       /* of done callbacks while pending, then of results */
   uint8_t state;
@@ -30,8 +31,8 @@ static inline ml_future *ml_check_future(lua_State *L, int index) {
   return future;
 }
 
-static inline void ml_future_init(ml_future *future, const ml_type *type) {
-  *future = (ml_future){.type = type};
+static inline void ml_future_init(ml_future *future, ml_loop *loop, const ml_type *type) {
+  *future = (ml_future){.type = type, .loop = loop};
   ml_list_init(&future->waiters);
 }
 

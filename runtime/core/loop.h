@@ -148,10 +148,13 @@ static inline ml_loop *ml_loop_upvalue(lua_State *L) {
 }
 
 /* Raises in a finalizer that runs after the loop's own. */
-static inline ml_loop *ml_loop_of(lua_State *L) {
-  ml_loop *loop = ml_loop_upvalue(L);
+static inline ml_loop *ml_loop_check_open(lua_State *L, ml_loop *loop) {
   if (ML_RARELY(loop->closed)) ml_misuse(L, "the loop has been closed with its Lua state");
   return loop;
+}
+
+static inline ml_loop *ml_loop_of(lua_State *L) {
+  return ml_loop_check_open(L, ml_loop_upvalue(L));
 }
 
 /* The same for a method of the loop, whose first argument it checks. */

@@ -96,8 +96,9 @@ static int describe(lua_State *L) {
 void ml_define_type(lua_State *L, const ml_type *type, const luaL_Reg *methods,
                     const luaL_Reg *metamethods) {
   static const luaL_Reg defaults[] = {{"__tostring", describe}, {NULL, NULL}};
-  lua_newtable(L);
-  lua_newtable(L);
+  /* With room to spare, so that a look-up seldom walks a chain of keys. */
+  lua_createtable(L, 0, 8);
+  lua_createtable(L, 0, 32);
   lua_setfield(L, -2, "__index");
   ml_add_functions(L, defaults);
   if (metamethods) ml_add_functions(L, metamethods);

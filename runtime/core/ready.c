@@ -28,8 +28,7 @@ static ml_batch *take_spare(ml_ready *ready) {
 static void recycle_oldest(ml_loop *loop) {
   ml_ready *ready = &loop->ready;
   ml_batch *batch = ready->oldest;
-  lua_settop(batch->values, 0);
-  batch->added = batch->taken = batch->values_added = batch->values_taken = 0;
+  batch->value_count = 0;
   if (batch == ready->newest) return;
   ready->oldest = batch->next;
   if (ready->spare_count >= SPARES_KEPT) {
@@ -42,16 +41,18 @@ static void recycle_oldest(ml_loop *loop) {
 }
 
 void ml_ready_init(lua_State *L, ml_loop *loop) {
-  if (loop->ready.oldest) return;
-  ml_ready_add_spare(L, loop);
-  loop->ready.oldest = loop->ready.newest = take_spare(&loop->ready);
+  ml_ready *ready = &loop->ready;
+  if (ready->oldest) return;
+  while (ready->spare_count < 2) ml_ready_add_spare(L, loop);
+  ready->oldest = ready->newest = take_spare(ready);
+  ready->reversed = take_spare(ready);
 }
 
 /* Returns a batch, now the newest, with room for `size` values. May raise a memory error. */
-static ml_batch *make_room(lua_State *L, ml_loop *loop, int size) {
+__attribute__((noinline)) static ml_batch *make_room(lua_State *L, ml_loop *loop, int size) {
   ml_ready *ready = &loop->ready;
   if (!ready->spares) ml_ready_add_spare(L, loop);
-  bool is_empty = ready->newest->added == 0;
+  bool is_empty = ready->newest->count == 0;
   ml_batch *batch = is_empty ? ready->newest : ready->spares;
   if (!lua_checkstack(batch->values, size + ML_BATCH_MARGIN)) ml_raise_no_memory(L);
   if (!is_empty) {
@@ -63,37 +64,39 @@ static ml_batch *make_room(lua_State *L, ml_loop *loop, int size) {
 
 void ml_ready_add_callback(lua_State *L, ml_loop *loop, int size) {
   ml_batch *batch = loop->ready.newest;
-  if (ML_RARELY(batch->added == ML_BATCH_CALLBACKS || batch->values_added + size > ML_BATCH_VALUES))
+  if (ML_RARELY(batch->count == ML_BATCH_CALLBACKS || batch->value_count + size > ML_BATCH_VALUES))
     batch = make_room(L, loop, size);
-  batch->sizes[batch->added++] = size;
-  batch->values_added += size;
+  batch->sizes[batch->count++] = size;
+  batch->value_count += size;
   loop->ready.callbacks_added++;
   if (ML_RARELY(loop->ready.is_dozing)) ml_rouse(&loop->ready);
   lua_xmove(L, batch->values, size);
 }
 
-int ml_ready_take_callback(lua_State *L, ml_loop *loop) {
-  ml_batch *batch = loop->ready.oldest;
-  lua_State *values = batch->values;
-  int size = batch->sizes[batch->taken++], first = batch->values_taken + 1;
-  batch->values_taken += size;
-  loop->ready.callbacks_taken++;
-  bool fits = size <= ML_BATCH_MARGIN;
-  if (ML_USUALLY(fits)) {
-    for (int i = 0; i < size; i++) lua_pushvalue(values, first + i);
-    lua_xmove(values, L, size);
-  } else if ((fits = lua_checkstack(L, size))) {
-    for (int i = 0; i < size; i++) {
-      lua_pushvalue(values, first + i);
-      lua_xmove(values, L, 1);
-    }
-  }
-  if (batch->taken == batch->added) recycle_oldest(loop);
-  if (!fits) luaL_error(L, "no room on the stack for a callback's arguments");
+/* Only a batch's first callback can be too long for another batch, and that one goes to `L`. */
+int ml_ready_open_oldest(lua_State *L, ml_loop *loop) {
+  ml_batch *batch = loop->ready.oldest, *reversed = loop->ready.reversed;
+  int count = batch->count;
+  for (int i = 1; i < count; i++)
+    lua_xmove(batch->values, reversed->values, reversed->sizes[i - 1] = batch->sizes[count - i]);
+  reversed->count = count - 1;
+  batch->count = 1;
+  int size = ml_batch_pop(L, batch);
+  recycle_oldest(loop);
   return size;
 }
 
+static void clear(ml_batch *batch) {
+  lua_settop(batch->values, 0);
+  batch->count = 0;
+}
+
 void ml_ready_drop_callbacks(ml_loop *loop) {
-  while (loop->ready.oldest->added > 0) recycle_oldest(loop);
-  loop->ready.callbacks_taken = loop->ready.callbacks_added;
+  ml_ready *ready = &loop->ready;
+  clear(ready->reversed);
+  while (ready->oldest->count > 0) {
+    clear(ready->oldest);
+    recycle_oldest(loop);
+  }
+  ready->callbacks_taken = ready->callbacks_added;
 }

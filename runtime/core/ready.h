@@ -4,7 +4,7 @@
 #ifndef ML_READY_H
 #define ML_READY_H
 
-#include <lua.h>
+#include <lauxlib.h>
 #include <stdint.h>
 
 #include "core/list.h"
@@ -36,13 +36,14 @@ enum { ML_BATCH_CALLBACKS = 256, ML_BATCH_VALUES = 1024, ML_BATCH_MARGIN = 8 };
 typedef struct ml_batch {
   struct ml_batch *next;
   lua_State *values;
-  int anchor, added, taken, values_added, values_taken;
+  int anchor, count, value_count;
   int sizes[ML_BATCH_CALLBACKS];
 } ml_batch;
 
 typedef struct {
   ml_link entries;
   ml_batch *oldest, *newest, *spares;
+  ml_batch *reversed; /* the next callbacks, with the first on top, since Lua moves only that */
   size_t spare_count;
   uint32_t callbacks_added, callbacks_taken; /* both wrap */
   bool is_dozing;                            /* the host may be asleep, and must hear of new work */
@@ -100,9 +101,29 @@ void ml_ready_add_spare(lua_State *L, ml_loop *loop);
  * memory error and run finalizers. */
 void ml_ready_add_callback(lua_State *L, ml_loop *loop, int size);
 
+/* Moves the batch's top callback to `L`, and returns how many values that is. If they do not fit,
+ * drops them and returns 0. */
+static inline int ml_batch_pop(lua_State *L, ml_batch *batch) {
+  int size = batch->sizes[--batch->count];
+  if (size > ML_BATCH_MARGIN && !lua_checkstack(L, size)) {
+    lua_pop(batch->values, size);
+    return 0;
+  }
+  lua_xmove(batch->values, L, size);
+  return size;
+}
+
+/* ml_batch_pop for the oldest batch's first callback. The others go to `reversed`. */
+int ml_ready_open_oldest(lua_State *L, ml_loop *loop);
+
 /* Pushes the oldest callback and its arguments, and returns how many values that is. Raises if
  * they do not fit. */
-int ml_ready_take_callback(lua_State *L, ml_loop *loop);
+static inline int ml_ready_take_callback(lua_State *L, ml_loop *loop, ml_ready *ready) {
+  ready->callbacks_taken++;
+  int size = ready->reversed->count ? ml_batch_pop(L, ready->reversed) : ml_ready_open_oldest(L, loop);
+  if (size == 0) luaL_error(L, "no room on the stack for a callback's arguments");
+  return size;
+}
 
 /* Never raises. */
 void ml_ready_drop_callbacks(ml_loop *loop);

@@ -28,7 +28,7 @@ int ml_run_body(lua_State *L) {
 static inline ml_task *push_bare_task(lua_State *L, ml_loop *loop, size_t bytes) {
   ml_task *task = lua_newuserdatauv(L, bytes, 2);
   *task = (ml_task){.phase = ML_NEW};
-  ml_future_init(&task->future, &ml_task_type);
+  ml_future_init(&task->future, loop, &ml_task_type);
   ml_entry_init(&task->entry, ML_ENTRY_TASK);
   ml_push_stored(L, loop, ML_TASK_METATABLE);
   lua_setmetatable(L, -2);

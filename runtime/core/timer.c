@@ -179,7 +179,7 @@ static int sleep_till(lua_State *L, ml_loop *loop, ml_task *task, double when) {
 }
 
 static int sleep_a_turn(lua_State *L, ml_loop *loop, ml_task *task) {
-  task->wait = &turn_wait;
+  ml_wait_begin(L, loop, task, &turn_wait, 0);
   task->phase = ML_WOKEN;
   ml_ready_add(&loop->ready, &task->entry);
   return ml_wait(L, loop, task);

@@ -68,7 +68,7 @@ static bool finish_turn(lua_State *L, ml_loop *loop, drive *drive) {
     ml_entry *entry = ML_CONTAINER(ready->entries.next, ml_entry, link);
     if (ml_ready_has_callback_before(ready, entry)) {
       drive->in_callback = true;
-      lua_call(L, ml_ready_take_callback(L, loop) - 1, 0);
+      lua_call(L, ml_ready_take_callback(L, loop, ready) - 1, 0);
       drive->in_callback = false;
       continue;
     }

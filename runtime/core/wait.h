@@ -28,6 +28,9 @@ struct ml_wait_kind {
   bool (*outlasts)(ml_loop *loop, ml_task *task);
   /* Optional. For a dump, in the phase ML_WAITING: how long the wait will go on. */
   double (*seconds_left)(ml_loop *loop, const ml_task *task);
+  /* The task holds on to the awaited value until it next waits or ends, which often saves a store.
+   * Not for a handle, which the collector should be able to close at once. */
+  bool lingers;
 };
 
 /* Does not return: raises, perhaps after yielding a turn. */
@@ -55,6 +58,13 @@ static inline ml_task *ml_wait_check(lua_State *L, ml_loop *loop) {
 /* Fills ML_AWAITED up to `slot`, so that storing there cannot fail. May raise a memory error. */
 void ml_wait_make_room(lua_State *L, ml_loop *loop, int slot);
 
+static inline void ml_wait_drop_awaited(ml_loop *loop, ml_task *task) {
+  if (!task->holds_awaited) return;
+  task->holds_awaited = false;
+  lua_pushboolean(loop->store, false); /* not nil, which would give up the place */
+  lua_rawseti(loop->store, ML_AWAITED, task->slot);
+}
+
 /* The task keeps the value at `index` alive, unless that is 0: the operation's stack cannot, since
  * anybody may close the coroutine. May raise a memory error, but runs no finalizer. */
 static inline void ml_wait_begin(lua_State *L, ml_loop *loop, ml_task *task,
@@ -65,16 +75,11 @@ static inline void ml_wait_begin(lua_State *L, ml_loop *loop, ml_task *task,
     lua_xmove(L, loop->store, 1);
     lua_rawseti(loop->store, ML_AWAITED, task->slot);
     task->holds_awaited = true;
+  } else {
+    ml_wait_drop_awaited(loop, task);
   }
   task->wait = kind;
   task->phase = ML_WAITING;
-}
-
-static inline void ml_wait_drop_awaited(ml_loop *loop, ml_task *task) {
-  if (!task->holds_awaited) return;
-  task->holds_awaited = false;
-  lua_pushboolean(loop->store, false); /* not nil, which would give up the place */
-  lua_rawseti(loop->store, ML_AWAITED, task->slot);
 }
 
 int ml_continue_wait(lua_State *L, int status, lua_KContext context);

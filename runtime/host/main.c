@@ -4,51 +4,12 @@
 #include <lualib.h>
 #include <stdbool.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <uv.h>
 
-#include "core/compat.h"
+#include "host/command_state.h"
+#include "host/module.h"
 #include "include/moonloop.h"
-
-#ifdef ML_MIMALLOC
-#include <mimalloc.h>
-
-static void *allocate(void *data, void *block, size_t old_size, size_t size) {
-  (void)old_size;
-  mi_heap_t *heap = data;
-  if (size > 0) return block ? mi_heap_realloc(heap, block, size) : mi_heap_malloc(heap, size);
-  mi_free(block);
-  return NULL;
-}
-
-/* Only luaL_newstate, which picks its own allocator, installs Lua's warning function. */
-typedef struct {
-  bool is_on, is_midline;
-} warnings;
-
-static void warn(void *data, const char *text, int continues) {
-  warnings *state = data;
-  if (!state->is_midline && !continues && *text == '@') {
-    if (strcmp(text, "@on") == 0) state->is_on = true;
-    if (strcmp(text, "@off") == 0) state->is_on = false;
-    return;
-  }
-  if (state->is_on)
-    (void)fprintf(stderr, "%s%s%s", state->is_midline ? "" : "Lua warning: ", text,
-                  continues ? "" : "\n");
-  state->is_midline = continues;
-}
-
-static lua_State *new_state(void) {
-  static warnings state;
-  lua_State *L = ml_new_state(allocate, mi_heap_get_default());
-  if (L) lua_setwarnf(L, warn, &state);
-  return L;
-}
-#else
-static lua_State *new_state(void) { return ml_new_default_state(); }
-#endif
 
 /* Pushes the command's real path, or nil. */
 static void push_executable(lua_State *L) {
@@ -77,6 +38,7 @@ static int run_command(lua_State *L) {
     lua_rawseti(L, -2, i);
   }
   push_executable(L);
+  ml_add_ballast(L); /* first, or the collector would take it for growth, and pause */
   lua_gc(L, LUA_GCRESTART);
   lua_gc(L, LUA_GCGEN, 0, 0);
   lua_call(L, 2, 1);
@@ -95,7 +57,7 @@ static void raise_descriptor_limit(void) {
 
 int main(int argc, char **argv) {
   raise_descriptor_limit();
-  lua_State *L = new_state();
+  lua_State *L = ml_new_command_state();
   if (!L) {
     (void)fputs("moonloop: not enough memory\n", stderr);
     return EXIT_FAILURE;

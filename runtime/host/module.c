@@ -70,13 +70,12 @@ static int default_paths(lua_State *L) {
   return 2;
 }
 
-/* add_ballast(). Lua paces its collector by the size of the heap, so a small script with many
- * short-lived tasks would collect all the time. These bytes count as heap, but are never touched,
- * so never resident. */
-static int add_ballast(lua_State *L) {
+int ml_add_ballast(lua_State *L) {
   enum { BALLAST_BYTES = 4 << 20 };
   static const char key = 0;
-  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &key) != LUA_TNIL) return 0;
+  bool has_it = lua_rawgetp(L, LUA_REGISTRYINDEX, &key) != LUA_TNIL;
+  lua_pop(L, 1);
+  if (has_it) return 0;
   lua_newuserdatauv(L, BALLAST_BYTES, 0);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &key);
   return 0;
@@ -109,7 +108,7 @@ int luaopen_moonloop_core(lua_State *L) {
   lua_newtable(L);
   for (size_t i = 0; i < sizeof PARTS / sizeof *PARTS; i++) PARTS[i](L);
   add_host_facts(L);
-  lua_pushcfunction(L, add_ballast);
+  lua_pushcfunction(L, ml_add_ballast);
   lua_setfield(L, -2, "add_ballast");
   lua_pushvalue(L, -1);
   lua_rawsetp(L, LUA_REGISTRYINDEX, PARTS);
