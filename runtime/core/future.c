@@ -16,7 +16,7 @@ const ml_type ml_future_type = {"Future", sizeof(ml_future)};
 static void push_callbacks(lua_State *L, const ml_future *future, int index) {
   if (lua_getiuservalue(L, index, 1) != LUA_TNIL) return;
   lua_pop(L, 1);
-  lua_newtable(L);
+  lua_createtable(L, 0, 2);
   if (future->state != ML_PENDING || future->count > 0) { /* a finalizer came first */
     lua_getiuservalue(L, index, 1);
     lua_remove(L, -2);

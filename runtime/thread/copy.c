@@ -45,16 +45,19 @@ static void write_tagged(encoder *out, char tag, const void *bytes, size_t size)
   write_bytes(out, bytes, size);
 }
 
-static void ensure_table(lua_State *L, int index) {
+/* With room for a job's few objects, since growing from nothing costs more than copying them. */
+static void ensure_table(lua_State *L, int index, bool is_list) {
+  enum { ROOM = 8 };
   if (!lua_isnil(L, index)) return;
-  lua_newtable(L);
+  lua_createtable(L, is_list ? ROOM : 0, is_list ? 0 : ROOM);
   lua_replace(L, index);
 }
 
 /* Writes AGAIN if the value on top of the stack has been met. Otherwise numbers it. */
 static bool write_if_met(encoder *out) {
   lua_State *L = out->L;
-  for (int index = out->numbers; index <= out->parents; index++) ensure_table(L, index);
+  for (int index = out->numbers; index <= out->parents; index++)
+    ensure_table(L, index, index != out->numbers);
   lua_pushvalue(L, -1);
   lua_rawget(L, out->numbers);
   lua_Integer number = lua_tointeger(L, -1);
@@ -129,7 +132,7 @@ static const char *write_attachment(encoder *out) {
     return lua_pushfstring(L, "it is a %s", name);
   }
   if (write_if_met(out)) return NULL;
-  ensure_table(L, out->attachments);
+  ensure_table(L, out->attachments, true);
   lua_pushvalue(L, -1);
   lua_rawseti(L, out->attachments, (lua_Integer)lua_rawlen(L, out->attachments) + 1);
   write_tag(out, ATTACHMENT);
@@ -294,7 +297,7 @@ static void read_bytes(decoder *in, void *into, size_t size) { memcpy(into, skip
 
 /* Gives the value on top of the stack the next number. */
 static void number_object(decoder *in) {
-  ensure_table(in->L, in->objects);
+  ensure_table(in->L, in->objects, true);
   lua_pushvalue(in->L, -1);
   lua_rawseti(in->L, in->objects, ++in->count);
 }

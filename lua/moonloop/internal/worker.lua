@@ -24,23 +24,30 @@ local function send_failure(outcomes, failure)
   core.put_job(outcomes, { error = report.describe(err), traceback = traceback })
 end
 
----@param job table
----@param outcomes moonloop.Channel
-local function perform(job, outcomes)
-  package.path, package.cpath = job.path, job.cpath
-  local results = table.pack(ml.run(job.fn, table.unpack(job.arguments, 1, job.arguments.n)))
-  core.put_job(outcomes, { results = results })
-end
-
 ---Stopping a worker cancels the run that it is in, so it asks before each.
 ---@param setup {jobs: moonloop.Channel, outcomes: moonloop.Channel}
 ---@param is_stopped fun(): boolean
 return function(setup, is_stopped)
   local jobs, outcomes = setup.jobs, setup.outcomes
+  local has_job
+
+  ---The job's own run waits for it, which saves a run.
+  ---@async
+  local function main()
+    local job = assert(jobs:get())
+    has_job = true
+    package.path, package.cpath = job.path, job.cpath
+    return job.fn(table.unpack(job.arguments, 1, job.arguments.n))
+  end
+
+  local function perform()
+    core.put_job(outcomes, { results = table.pack(ml.run(main)) })
+  end
+
   while not is_stopped() do
-    local job = core.loop:run_until_complete(core.create_task(jobs.get, jobs))
-    if is_stopped() then return end
-    local ok, failure = xpcall(perform, core.failure_of, job, outcomes)
+    has_job = false
+    local ok, failure = xpcall(perform, core.failure_of)
+    if not has_job then error(type(failure) == "table" and failure.error or failure, 0) end
     if not ok and not is_stopped() then
       send_failure(outcomes, failure)
     elseif type(failure) == "table" and not ml.is_cancelled(failure.error) then
