@@ -1,17 +1,17 @@
--- { name, one operation, the small size, peers... }. `api` adds the C API's column.
+-- { name, one operation, the small size, peers... }. `api` and `bare` fill those columns.
 -- Each name is a case in programs/, for moonloop and for each of the row's peers.
 return {
-  { "group", "a task in a group", 10000, "node", "uvloop", api = true },
-  { "gather", "a function that yields once", 10000, "node" },
-  { "map", "an item, 16 at a time", 20000, "node" },
-  { "race", "a race of two", 5000, "node" },
-  { "race_wide", "an entrant of one race", 5000, "node" },
+  { "group", "a task in a group", 10000, "node", "uvloop", api = true, bare = true },
+  { "gather", "a function that yields once", 10000, "node", "uvloop", bare = true },
+  { "map", "an item, 16 at a time", 20000, "node", bare = true },
+  { "race", "a race of two", 5000, "node", "uvloop", bare = true },
+  { "race_wide", "an entrant of one race", 5000, "node", "uvloop", bare = true },
   { "lock", "a hold, among 100 tasks", 10000, "uvloop" },
   { "event", "a waiter", 5000, "uvloop" },
   { "local", "a set, a yield and a get", 20000, "node" },
   { "clock", "a sleeper on game time", 10000, "lua" },
   { "cancel", "a waiter cancelled out of order", 10000, "uvloop", api = true },
-  { "waiters", "a waiter on one future", 10000, "node", api = true },
+  { "waiters", "a waiter on one future", 10000, "node", api = true, bare = true },
   { "failing", "a task that fails", 5000, "node" },
   { "connect", "a connection made and closed", 200, "node", "luv" },
   { "bulk", "64 KiB over TCP", 500, "node", "luv" },

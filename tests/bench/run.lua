@@ -31,6 +31,7 @@ local PROGRAMS = {
   command = program(COMMAND, "moonloop.lua"),
   module = program(LUA, "moonloop.lua"),
   api = { argv = { BUILD .. "/bench/api" } },
+  bare = program(COMMAND, "bare.lua"),
   lua = program(LUA, "standard.lua"),
   socket = program(LUA, "standard.lua", "lua-socket", "-e", "require 'socket'"),
   luv = program(LUA, "luv.lua", "lua-luv", "-e", "require 'luv'"),
@@ -169,6 +170,7 @@ local function print_feature(row)
   local peers = { table.unpack(row, 4) }
   local names = { "command", "module", table.unpack(peers) }
   if row.api then names[#names + 1] = "api" end
+  if row.bare then names[#names + 1] = "bare" end
   local results, best = measure(row[1], row[3], names), nil
   for i, name in ipairs(peers) do
     local cost = results[name] and results[name].cost
@@ -183,6 +185,7 @@ local function print_feature(row)
     figure(command.cost),
     figure(module.cost),
     row.api and figure(results.api.cost) or "",
+    row.bare and figure(results.bare.cost) or "",
     table.concat(peers, ", "),
     best and ("%.2f, %.2f"):format(best / command.cost, best / module.cost) or "",
     ("%.2f, %.2f"):format(command.growth, module.growth),
@@ -203,6 +206,7 @@ local function print_features(rows)
     "Command",
     "Module",
     "C API",
+    "Bare",
     "Peers",
     "Lead",
     "Growth",
@@ -213,9 +217,9 @@ local function print_features(rows)
   end
   print [[
 
-Lead is the best peer's cost over ours. Growth is the cost of an operation over its cost at a tenth
-of the size, so 1 is linear. Both are for the command, then the module. Peak memory is the
-command's, at a tenth of the size and then in full.]]
+Bare is the cost of the plain coroutines alone. Lead is the best peer's cost over ours. Growth is the
+cost of an operation over its cost at a tenth of the size, so 1 is linear. Both are for the command,
+then the module. Peak memory is the command's, at a tenth of the size and then in full.]]
 end
 
 -- ---- Latency ----

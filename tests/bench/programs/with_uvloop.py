@@ -29,6 +29,26 @@ async def group(count):
             tasks.create_task(nothing())
 
 
+async def pause():
+    await asyncio.sleep(0)
+
+
+async def gather(count):
+    await asyncio.gather(*(pause() for _ in range(count)))
+
+
+async def race_wide(count):
+    tasks = [asyncio.create_task(pause()) for _ in range(count)]
+    _, losers = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in losers:
+        task.cancel()
+
+
+async def race(count):
+    for _ in range(count):
+        await race_wide(2)
+
+
 async def lock(count):
     shared = asyncio.Lock()
 
