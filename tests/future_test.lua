@@ -7,6 +7,18 @@ local loop = ml.get_loop()
 
 TestFuture = support.task_suite()
 
+function TestFuture.test_a_task_lets_go_of_an_awaited_future_by_its_next_wait()
+  for _, delay in ipairs { 0, 1 } do
+    lu.assertTrue(support.is_collected(function()
+      local future = ml.Future()
+      loop:call_soon(future.set_result, future)
+      future:await()
+      ml.sleep(delay)
+      return future
+    end))
+  end
+end
+
 function TestFuture.test_any_number_of_results_is_kept_with_its_nils()
   for _, values in ipairs { { n = 0 }, { n = 1 }, { false, n = 1 }, { nil, 2, n = 300 } } do
     local future = ml.Future()

@@ -30,6 +30,15 @@ function TestGather.test_nil_becomes_false_and_messages_come_by_index()
   lu.assertEquals(messages, { [2] = "refused" })
 end
 
+function TestGather.test_takes_only_the_first_result_and_the_message_of_any_job()
+  local failed, several = ml.Future(), ml.create_task(after(1, "first", "second"))
+  failed:set_result(nil, "from a future", "ECODE")
+  local callable = setmetatable({}, { __call = after(1, "called") })
+  local results, messages = ml.gather { several, after(1, nil, nil, "third"), failed, callable }
+  lu.assertEquals(results, { "first", false, false, "called" })
+  lu.assertEquals(messages, { [3] = "from a future" })
+end
+
 function TestGather.test_an_empty_list_gives_an_empty_list()
   lu.assertEquals(ml.gather {}, {})
   lu.assertEquals(ml.map({}, error, { limit = 2 }), {})
@@ -140,6 +149,11 @@ function TestMap.test_gives_results_and_messages_and_leaves_the_list_alone()
   lu.assertEquals({ results, messages }, { { 30, false, 10 }, { [2] = "no item" } })
   lu.assertEquals(list, { 3, false, 1 })
   scenario.assert_elapsed(3)
+end
+
+function TestMap.test_a_future_in_the_list_is_an_item_like_any_other()
+  local future = ml.Future()
+  lu.assertEquals(ml.map({ future }, future.done, { limit = math.huge }), { false })
 end
 
 function TestMap.test_a_limit_keeps_only_that_many_tasks_alive()

@@ -87,6 +87,19 @@ function TestLoop.test_thousands_of_callbacks_and_tasks_keep_their_order_and_arg
   lu.assertEquals(count, 3000)
 end
 
+function TestLoop.test_a_callback_lets_go_of_its_arguments_while_others_are_queued()
+  local held = setmetatable({}, { __mode = "v" })
+  local function queue_first()
+    held[1] = {}
+    loop:call_soon(type, held[1])
+  end
+  queue_first()
+  loop:call_soon(collectgarbage)
+  loop:call_soon(type, "last")
+  loop:run()
+  lu.assertNil(held[1])
+end
+
 function TestLoop.test_queueing_a_callback_or_a_step_allocates_nothing()
   ml.run(function()
     local function kilobytes_for(turns)

@@ -24,6 +24,15 @@ function TestTimer.test_timers_fire_by_deadline_then_in_creation_order()
   lu.assertEquals(fired, expected)
 end
 
+function TestTimer.test_past_deadlines_keep_their_order_on_both_sides_of_zero()
+  local times, fired = { 0.0, -1, 5e-324, -math.huge, -0.0, -5e-324, -2, 0.0 }, {}
+  for i, when in ipairs(times) do
+    loop:call_at(when, table.insert, fired, i)
+  end
+  ml.sleep(1)
+  lu.assertEquals(fired, { 4, 7, 2, 6, 1, 5, 8, 3 })
+end
+
 function TestTimer.test_a_negative_delay_is_zero()
   local order = {}
   loop:call_later(0, table.insert, order, "zero")

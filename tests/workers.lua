@@ -9,6 +9,7 @@ local workers = {}
 
 -- Starts libuv's pool here, since its threads take the name of the thread that first needs them.
 ml.get_loop():run_until_complete(ml.create_task(fs.stat, "."))
+thread.Channel() -- opens the descriptor that the loop keeps for hearing from threads
 
 local pid = support.read_file("/proc/self/stat"):match("%d+")
 

@@ -114,7 +114,8 @@ static int resume_frame(lua_State *L, ml_loop *loop, ml_task *task) {
   return 1;
 }
 
-static const ml_wait_kind frame_wait = {.what = "a Clock's next frame", .resume = resume_frame, .lingers = true};
+static const ml_wait_kind frame_wait = {
+    .what = "a Clock's next frame", .resume = resume_frame, .lingers = true};
 
 static int clock_next_frame(lua_State *L) {
   ml_loop *loop = ml_loop_upvalue(L);

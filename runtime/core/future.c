@@ -111,7 +111,8 @@ static int resume_await(lua_State *L, ml_loop *loop, ml_task *task) {
   return deliver(L, loop, task->on.object);
 }
 
-static const ml_wait_kind future_wait = {.what = "a future", .resume = resume_await, .lingers = true};
+static const ml_wait_kind future_wait = {
+    .what = "a future", .resume = resume_await, .lingers = true};
 
 static int future_await(lua_State *L) {
   ml_future *future = ml_check_future(L, 1);

@@ -176,7 +176,8 @@ bool ml_scopes_await_children(ml_loop *loop, ml_task *task) {
 static int conclude_block(lua_State *L, ml_loop *loop, ml_task *task, ml_group *group) {
   bool was_cut_short = group->cut_short && !group->decided;
   ml_scope_leave(loop, task);
-  if (lua_getiuservalue(L, ML_GROUP_INDEX, ML_GROUP_FIRST_FAILURE) == LUA_TTABLE) ml_scope_rethrow(L, loop);
+  if (lua_getiuservalue(L, ML_GROUP_INDEX, ML_GROUP_FIRST_FAILURE) == LUA_TTABLE)
+    ml_scope_rethrow(L, loop);
   lua_pop(L, 1);
   if (group->starved) ml_raise_no_memory(L);
   if (was_cut_short && task->cancelled) {

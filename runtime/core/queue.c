@@ -143,7 +143,7 @@ static int resume_put(lua_State *L, ml_loop *loop, ml_task *task) {
 }
 
 static const ml_wait_kind put_wait = {
-    .what = "room in a queue", .resume = resume_put, .undo = ml_waiters_undo};
+    .what = "room in a queue", .resume = resume_put, .undo = ml_waiters_undo, .lingers = true};
 
 static int queue_put(lua_State *L) {
   int ring;
@@ -166,7 +166,7 @@ static int resume_get(lua_State *L, ml_loop *loop, ml_task *task) {
 }
 
 static const ml_wait_kind get_wait = {
-    .what = "an item from a queue", .resume = resume_get, .undo = ml_waiters_undo};
+    .what = "an item from a queue", .resume = resume_get, .undo = ml_waiters_undo, .lingers = true};
 
 static int queue_get(lua_State *L) {
   int ring;

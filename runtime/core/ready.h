@@ -120,7 +120,8 @@ int ml_ready_open_oldest(lua_State *L, ml_loop *loop);
  * they do not fit. */
 static inline int ml_ready_take_callback(lua_State *L, ml_loop *loop, ml_ready *ready) {
   ready->callbacks_taken++;
-  int size = ready->reversed->count ? ml_batch_pop(L, ready->reversed) : ml_ready_open_oldest(L, loop);
+  int size =
+      ready->reversed->count ? ml_batch_pop(L, ready->reversed) : ml_ready_open_oldest(L, loop);
   if (size == 0) luaL_error(L, "no room on the stack for a callback's arguments");
   return size;
 }

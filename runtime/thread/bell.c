@@ -1,12 +1,19 @@
 #include "thread/bell.h"
 
+#include <errno.h>
 #include <pthread.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
+/* A ringer may be the last to use it, so it does not come from the host's allocator. */
 struct ml_belfry {
   ml_resource resource;
   ml_loop *loop;
-  uv_async_t uv;
-  int wanted;
+  uv_poll_t uv;
+  int fd, wanted;
+  bool wakes_host;
+  atomic_int users;     /* the loop, and each thread between ringing and waking */
   pthread_mutex_t lock; /* for the rest, and the bells' links */
   ml_link rung;
   bool is_closed;
@@ -14,8 +21,10 @@ struct ml_belfry {
 
 static const char belfry_key = 0;
 
-static void on_rung(uv_async_t *uv) {
+static void on_rung(uv_poll_t *uv, int status, int events) {
+  (void)status, (void)events;
   ml_belfry *belfry = uv->data;
+  eventfd_read(belfry->fd, &(eventfd_t){0});
   pthread_mutex_lock(&belfry->lock);
   /* Only those rung so far, so that a busy thread cannot keep the loop here. */
   ml_link end;
@@ -31,11 +40,14 @@ static void on_rung(uv_async_t *uv) {
   pthread_mutex_unlock(&belfry->lock);
 }
 
-static void on_closed(uv_handle_t *uv) {
-  ml_belfry *belfry = uv->data;
+static void leave(ml_belfry *belfry) {
+  if (--belfry->users > 0) return;
+  close(belfry->fd);
   pthread_mutex_destroy(&belfry->lock);
-  ml_free(belfry->loop, belfry, sizeof *belfry);
+  free(belfry);
 }
+
+static void on_closed(uv_handle_t *uv) { leave(uv->data); }
 
 static void destroy(ml_resource *resource) {
   ml_belfry *belfry = ML_CONTAINER(resource, ml_belfry, resource);
@@ -53,11 +65,21 @@ ml_belfry *ml_belfry_of(lua_State *L, ml_loop *loop) {
   if (belfry) return belfry;
   lua_pushboolean(L, false); /* takes the place, so that nothing raises after the allocation */
   lua_rawsetp(L, LUA_REGISTRYINDEX, &belfry_key);
-  belfry = ml_allocate(loop, sizeof *belfry);
+  belfry = malloc(sizeof *belfry);
   if (!belfry) ml_raise_no_memory(L);
-  *belfry = (ml_belfry){.resource.destroy = destroy, .loop = loop, .uv.data = belfry};
-  /* It cannot fail: it shares the descriptor of the loop's own `wake`. */
-  uv_async_init(loop->libuv, &belfry->uv, on_rung);
+  *belfry = (ml_belfry){.resource.destroy = destroy,
+                        .loop = loop,
+                        .uv.data = belfry,
+                        .users = 1,
+                        .wakes_host = loop->host.wake != NULL};
+  int fd = belfry->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  int status = fd < 0 ? uv_translate_sys_error(errno) : uv_poll_init(loop->libuv, &belfry->uv, fd);
+  if (status < 0) {
+    if (fd >= 0) close(fd);
+    free(belfry);
+    ml_misuse(L, "cannot listen to other threads: %s", uv_strerror(status));
+  }
+  uv_poll_start(&belfry->uv, UV_READABLE, on_rung);
   uv_unref((uv_handle_t *)&belfry->uv);
   pthread_mutex_init(&belfry->lock, NULL);
   ml_list_init(&belfry->rung);
@@ -72,17 +94,25 @@ void ml_bell_init(ml_bell *bell, ml_belfry *belfry, void (*on_ring)(ml_bell *)) 
   ml_list_init(&bell->link);
 }
 
-void ml_bell_ring(ml_bell *bell) {
+ml_belfry *ml_bell_ring(ml_bell *bell) {
   ml_belfry *belfry = bell->belfry;
   pthread_mutex_lock(&belfry->lock);
-  if (!belfry->is_closed) {
-    /* The host is woken even so: a tick does not poll for a ring that nobody was waiting for. */
-    if (!ml_is_linked(&bell->link)) ml_list_append(&belfry->rung, &bell->link);
-    uv_async_send(&belfry->uv);
-    const moonloop_options *host = &belfry->loop->host;
-    if (host->wake) host->wake(host->data);
-  }
+  bool is_open = !belfry->is_closed;
+  if (is_open && !ml_is_linked(&bell->link)) ml_list_append(&belfry->rung, &bell->link);
+  belfry->users += is_open;
   pthread_mutex_unlock(&belfry->lock);
+  return is_open ? belfry : NULL;
+}
+
+void ml_belfry_wake(ml_belfry *belfry) {
+  if (!belfry) return;
+  eventfd_write(belfry->fd, 1);
+  if (belfry->wakes_host) {
+    pthread_mutex_lock(&belfry->lock);
+    if (!belfry->is_closed) belfry->loop->host.wake(belfry->loop->host.data);
+    pthread_mutex_unlock(&belfry->lock);
+  }
+  leave(belfry);
 }
 
 void ml_bell_silence(ml_bell *bell) {

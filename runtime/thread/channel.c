@@ -93,21 +93,25 @@ static void lock_and_offer(port *self) {
 
 static void on_ring(ml_bell *bell) { lock_and_offer(ML_CONTAINER(bell, port, bell)); }
 
-/* Under the lock, after a change. `own` is the port of the calling thread, or NULL. */
-static void announce(ml_channel *channel, port *own) {
+/* Ends the lock, after a change. `own` is the port of the calling thread, or NULL. */
+static void announce_and_unlock(ml_channel *channel, port *own) {
+  ml_belfry *rung = NULL;
   while (!ml_list_is_empty(&channel->listeners)) {
     port *listener = ML_CONTAINER(channel->listeners.next, port, listening);
     ml_unlink(&listener->listening);
-    if (listener != own) ml_bell_ring(&listener->bell);
+    if (listener == own) continue;
+    ml_belfry_wake(rung);
+    rung = ml_bell_ring(&listener->bell);
   }
   if (own) offer(own);
+  pthread_mutex_unlock(&channel->lock);
+  ml_belfry_wake(rung);
 }
 
 static void close_from(ml_channel *channel, port *own) {
   pthread_mutex_lock(&channel->lock);
   channel->is_closed = true;
-  announce(channel, own);
-  pthread_mutex_unlock(&channel->lock);
+  announce_and_unlock(channel, own);
 }
 
 void ml_channel_close(ml_channel *channel) { close_from(channel, NULL); }
@@ -236,16 +240,14 @@ static int try_put(lua_State *L, port *self, size_t reserved) {
   ml_message *message = make_message(L, BYTES);
   pthread_mutex_lock(&channel->lock);
   bool is_closed = channel->is_closed, fits = !is_closed && room(channel) > reserved;
-  if (fits) {
-    ml_list_append(&channel->messages, &message->link);
-    channel->count++;
-    announce(channel, self);
-  }
-  pthread_mutex_unlock(&channel->lock);
   if (!fits) {
+    pthread_mutex_unlock(&channel->lock);
     ml_message_free(message);
     return is_closed ? report_closed(L) : 0;
   }
+  ml_list_append(&channel->messages, &message->link);
+  channel->count++;
+  announce_and_unlock(channel, self);
   lua_pushboolean(L, true);
   return 1;
 }
@@ -255,12 +257,12 @@ static int try_get(lua_State *L, port *self, size_t reserved) {
   pthread_mutex_lock(&channel->lock);
   bool has_ended = channel->is_closed && channel->count == 0;
   ml_message *message = channel->count > reserved ? pop_message(&channel->messages) : NULL;
-  if (message) {
-    channel->count--;
-    announce(channel, self);
+  if (!message) {
+    pthread_mutex_unlock(&channel->lock);
+    return has_ended ? report_closed(L) : 0;
   }
-  pthread_mutex_unlock(&channel->lock);
-  if (!message) return has_ended ? report_closed(L) : 0;
+  channel->count--;
+  announce_and_unlock(channel, self);
   lua_pushcfunction(L, push_protected);
   lua_pushlightuserdata(L, message);
   if (lua_pcall(L, 1, 1, 0) == LUA_OK) {
@@ -271,8 +273,7 @@ static int try_get(lua_State *L, port *self, size_t reserved) {
   pthread_mutex_lock(&channel->lock);
   ml_list_append(channel->messages.next, &message->link);
   channel->count++;
-  announce(channel, self);
-  pthread_mutex_unlock(&channel->lock);
+  announce_and_unlock(channel, self);
   ml_raise(L);
 }
 

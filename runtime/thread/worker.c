@@ -78,7 +78,7 @@ static void send_report(void *data, const char *text, size_t length) {
     entry->length = length;
     memcpy(entry->text, text, length);
     ml_list_append(&self->reports, &entry->link);
-    ml_bell_ring(&self->bell);
+    ml_belfry_wake(ml_bell_ring(&self->bell));
   }
   pthread_mutex_unlock(&self->lock);
 }
@@ -174,7 +174,7 @@ static void *run_thread(void *data) {
   pthread_mutex_lock(&self->lock);
   self->has_ended = true;
   bool is_abandoned = self->is_abandoned;
-  if (!is_abandoned) ml_bell_ring(&self->bell);
+  if (!is_abandoned) ml_belfry_wake(ml_bell_ring(&self->bell));
   pthread_cond_signal(&self->ended);
   pthread_mutex_unlock(&self->lock);
   if (is_abandoned) free_worker(self);
