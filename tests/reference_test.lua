@@ -3,6 +3,8 @@ local lu = require "luaunit"
 local ml = require "moonloop"
 local support = require "support"
 
+require "workers" -- so that a loop's descriptor for threads is not taken for a leak
+
 local PAGE = support.read_file("docs/reference.md")
 
 local function assert_listed(prefix, members, is_wanted)

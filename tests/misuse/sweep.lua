@@ -58,9 +58,9 @@ end
 -- The rules tell which options a function has.
 local latest_rules
 local check_options = options.check
-function options.check(name, given, rules)
+function options.check(name, given, rules, ...)
   latest_rules = given and rules
-  return check_options(name, given, rules)
+  return check_options(name, given, rules, ...)
 end
 
 local function restore_settings()
