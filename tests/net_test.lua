@@ -108,6 +108,25 @@ function TestTcp.test_a_port_is_shared_only_with_reuse_port()
   lu.assertStrContains(assert_fails("EADDRINUSE", net.listen(HOST, port)), HOST .. ":" .. port)
 end
 
+function TestTcp.test_an_address_is_written_as_it_was_given()
+  for _, host in ipairs { "127.0.9.10", "127.99.100.205" } do
+    local listener <close> = assert(net.listen(host, 0))
+    lu.assertEquals(listener:address().host, host)
+  end
+end
+
+function TestTcp.test_both_ends_send_at_once_unless_asked_not_to()
+  for _, nodelay in ipairs { true, false } do
+    local listener <close>, port = network.listen { nodelay = nodelay }
+    local near <close> = assert(net.connect(HOST, port, { nodelay = nodelay }))
+    local far <close> = assert(listener:accept())
+    for _, stream in ipairs { near, far } do
+      local value = require("moonloop.core").socket_option(stream, "TCP_NODELAY")
+      lu.assertEquals(("i"):unpack(value) ~= 0, nodelay)
+    end
+  end
+end
+
 function TestTcp.test_keepalive_is_set_on_both_ends_only_when_asked_for()
   for _, keepalive in ipairs { false, true, 5 } do
     local listener <close>, port = network.listen { keepalive = keepalive }

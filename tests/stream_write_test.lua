@@ -23,6 +23,24 @@ function TestStreamWrite.test_a_write_is_taken_whole_or_not_at_all()
   assert_gets(far, "a12.5")
 end
 
+function TestStreamWrite.test_long_and_short_pieces_keep_their_order()
+  local near, far, _ <close> = network.pair()
+  local long = FLOOD:sub(1, 70000)
+  local writes = { { long }, { "a", long }, { long, "b", long }, { FLOOD, "c", long }, { long } }
+  ml.create_task(function()
+    for _, pieces in ipairs(writes) do
+      near:write(table.unpack(pieces))
+    end
+    near:close()
+  end)
+  assert_gets(
+    far,
+    table.concat(ml.map(writes, function(pieces)
+      return table.concat(pieces)
+    end))
+  )
+end
+
 function TestStreamWrite.test_writes_leave_when_their_task_ends()
   local near, far, _ <close> = network.pair()
   ml.create_task(near.write, near, "last words\n")

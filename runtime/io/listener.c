@@ -13,7 +13,6 @@
 
 typedef struct {
   ml_pollable pollable;
-  ml_socket_options options;
   int accepted; /* a descriptor that has no stream yet, or -1 */
   ml_address peer;
   bool is_local;
@@ -49,11 +48,13 @@ static bool is_stale(const ml_endpoint *endpoint) {
   return refused;
 }
 
-static int start_listening(listener *self, const ml_endpoint *endpoint) {
-  int fd = ml_bound_socket(endpoint, SOCK_STREAM, &self->options);
+static int start_listening(listener *self, const ml_endpoint *endpoint,
+                           const ml_socket_options *options) {
+  int fd = ml_bound_socket(endpoint, SOCK_STREAM, options);
   if (fd == UV_EADDRINUSE && self->is_local && is_stale(endpoint) && unlink(endpoint->label) == 0)
-    fd = ml_bound_socket(endpoint, SOCK_STREAM, &self->options);
+    fd = ml_bound_socket(endpoint, SOCK_STREAM, options);
   if (fd < 0) return fd;
+  if (!self->is_local) ml_configure_tcp(fd, options); /* each connection inherits it */
   (void)snprintf(self->label, sizeof self->label, "%s", endpoint->label);
   struct stat info;
   if (self->is_local && lstat(self->label, &info) == 0) {
@@ -62,7 +63,7 @@ static int start_listening(listener *self, const ml_endpoint *endpoint) {
   }
   int status = ml_pollable_open(&self->pollable, fd, false);
   if (status < 0) return status;
-  return listen(fd, self->options.backlog) < 0 ? -errno : 0;
+  return listen(fd, options->backlog) < 0 ? -errno : 0;
 }
 
 /* listen(host, port, options) or listen(path, nil, options) */
@@ -72,9 +73,8 @@ static int new_listener(lua_State *L) {
   ml_check_endpoint(L, &endpoint, &options);
   listener *self = ml_pollable_new(L, ml_loop_of(L), &listener_kind, 0);
   self->accepted = -1;
-  self->options = options;
   self->is_local = endpoint.address.local.sun_family == AF_UNIX;
-  int status = start_listening(self, &endpoint);
+  int status = start_listening(self, &endpoint, &options);
   if (status == 0) return 1;
   ml_handle_close(&self->pollable.handle);
   return ml_push_status(L, endpoint.label, status);
@@ -93,10 +93,7 @@ static int push_accepted(lua_State *L, listener *self) {
     ml_handle_close(&stream->pollable.handle);
     return ml_push_status(L, self->label, status);
   }
-  if (!self->is_local) {
-    stream->peer = self->peer;
-    ml_configure_tcp(fd, &self->options);
-  }
+  if (!self->is_local) stream->peer = self->peer;
   return 1;
 }
 
@@ -115,13 +112,14 @@ static bool is_worth_retrying(int error) {
 static int try_accept(lua_State *L, ml_task *task, listener *self, int closed_status) {
   ml_pollable *pollable = &self->pollable;
   if (!ml_handle_is_open(&pollable->handle)) return ml_push_status(L, self->label, closed_status);
-  while (self->accepted < 0) {
+  /* It looks first, since Linux makes a whole socket before it finds that nobody is there. */
+  while (self->accepted < 0 && ml_is_ready(pollable->fd, false)) {
     socklen_t size = sizeof self->peer;
     self->accepted = ml_os_accept(pollable->fd, &self->peer.any, &size);
-    if (self->accepted >= 0 || is_worth_retrying(errno)) continue;
-    if (errno != EAGAIN) return ml_push_status(L, self->label, -errno);
-    return ml_pollable_await_readable(L, task, pollable, &accept_wait, 1);
+    if (self->accepted >= 0 || errno == EAGAIN) break;
+    if (!is_worth_retrying(errno)) return ml_push_status(L, self->label, -errno);
   }
+  if (self->accepted < 0) return ml_pollable_await_readable(L, task, pollable, &accept_wait, 1);
   return push_accepted(L, self);
 }
 

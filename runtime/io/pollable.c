@@ -1,6 +1,7 @@
 #include "io/pollable.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
 void ml_line_undo(ml_loop *loop, ml_task *task) {
@@ -38,6 +39,11 @@ void ml_pollable_on_close(ml_handle *handle) {
   pollable->wants_writable = false;
   if (pollable->fd >= 0) close(pollable->fd);
   pollable->fd = -1;
+}
+
+bool ml_is_ready(int fd, bool for_writing) {
+  struct pollfd entry = {.fd = fd, .events = for_writing ? POLLOUT : POLLIN};
+  return poll(&entry, 1, 0) > 0;
 }
 
 static void on_poll(uv_poll_t *poll, int status, int events);

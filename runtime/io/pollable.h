@@ -38,6 +38,9 @@ int ml_pollable_open(ml_pollable *pollable, int fd, bool is_shared);
 /* The handle kind's `on_close`, or part of it: wakes the readers and closes the descriptor. */
 void ml_pollable_on_close(ml_handle *handle);
 
+/* Whether a read, or a write, would end at once, if only by failing. */
+bool ml_is_ready(int fd, bool for_writing);
+
 /* Joins the readers, until the descriptor is readable. Returns ML_WAIT_AGAIN. */
 int ml_pollable_await_readable(lua_State *L, ml_task *task, ml_pollable *pollable,
                                const ml_wait_kind *kind, int index);

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <unistd.h>
 
 #include "io/io.h"
@@ -125,7 +124,7 @@ static int connect_once(lua_State *L) {
     status = -errno;
   if (status < 0) return fail_connecting(L, stream, status);
   /* On this machine it is usually made by now, and looking costs less than being told. */
-  if (poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, 0) > 0) {
+  if (ml_is_ready(fd, true)) {
     ml_line_give_way(L, task, &stream->flushers, &connect_wait, -1);
   } else {
     ml_line_join(L, task, &stream->flushers, &connect_wait, -1);

@@ -1,7 +1,5 @@
 /* A stream in the manner of a non-blocking descriptor: calls that move what they can at once and
  * give false otherwise, and a wait for readiness. They work outside a task too. */
-#include <poll.h>
-
 #include "io/io.h"
 #include "io/status.h"
 #include "io/stream.h"
@@ -129,9 +127,8 @@ static int stream_descriptor(lua_State *L) {
 
 /* is_ready(fd, for_writing): whether a read or a write would end at once, if only by failing. */
 static int is_ready(lua_State *L) {
-  struct pollfd entry = {.fd = (int)ml_check_integer(L, 1, -1, INT32_MAX),
-                         .events = lua_toboolean(L, 2) ? POLLOUT : POLLIN};
-  lua_pushboolean(L, poll(&entry, 1, 0) > 0);
+  int fd = (int)ml_check_integer(L, 1, -1, INT32_MAX);
+  lua_pushboolean(L, ml_is_ready(fd, lua_toboolean(L, 2)));
   return 1;
 }
 

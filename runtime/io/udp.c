@@ -115,7 +115,6 @@ static int udp_receive(lua_State *L) {
 static int send_datagram(lua_State *L) {
   udp_socket *self = ml_check_handle(L, 1, &udp_type);
   if (lua_type(L, 2) != LUA_TSTRING) ml_raise_type(L, 2, "string");
-  ml_check_address(L, 3);
   return start(L, self, &self->senders, &send_wait);
 }
 
