@@ -22,7 +22,7 @@ ml_address ml_check_address(lua_State *L, int index) {
   return address;
 }
 
-/* inet_ntop goes through printf, which would be a twentieth of what a datagram costs. */
+/* inet_ntop goes through printf, which is slow for something that every datagram needs. */
 static void write_ipv4(const unsigned char bytes[4], char *text) {
   for (int i = 0; i < 4; i++) {
     if (bytes[i] >= 100) *text++ = (char)('0' + bytes[i] / 100);
