@@ -5,7 +5,8 @@
 #include "io/status.h"
 #include "io/stream.h"
 
-enum { CHUNK = 64 << 10, FLOOD_CHUNK = 256 << 10 };
+/* With larger blocks, glibc keeps giving their pages back to the system. */
+enum { CHUNK = 64 << 10, FLOOD_CHUNK = 128 << 10 };
 
 typedef enum { LINE, WHOLE_LINE, UNTIL, ALL, COUNT, EXACTLY, SOME } form;
 
