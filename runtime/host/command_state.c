@@ -4,21 +4,7 @@
 
 #ifdef ML_MIMALLOC
 #include <mimalloc.h>
-#include <stdint.h>
 #include <string.h>
-#include <sys/mman.h>
-
-/* Half the cost of making very many tasks is the system's, in page faults. So mimalloc gets address
- * space that may have huge pages, except at its start, where their rounding would show. */
-static void offer_huge_pages(void) {
-  enum { SPACE = 1 << 30, ALIGNMENT = 64 << 20, SMALL_PAGES = 32 << 20 };
-  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-  char *space = mmap(NULL, SPACE + ALIGNMENT, PROT_NONE, flags, -1, 0);
-  if (space == MAP_FAILED) return;
-  space += -(uintptr_t)space % ALIGNMENT;
-  madvise(space + SMALL_PAGES, SPACE - SMALL_PAGES, MADV_HUGEPAGE);
-  mi_manage_os_memory(space, SPACE, false, false, true, -1);
-}
 
 static void *allocate(void *data, void *block, size_t old_size, size_t size) {
   (void)old_size;
@@ -48,7 +34,6 @@ static void warn(void *data, const char *text, int continues) {
 
 lua_State *ml_new_command_state(void) {
   static warnings state;
-  offer_huge_pages();
   lua_State *L = ml_new_state(allocate, mi_heap_get_default());
   if (L) lua_setwarnf(L, warn, &state);
   return L;
