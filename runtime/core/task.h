@@ -53,6 +53,13 @@ static inline void ml_push_task(lua_State *L, ml_loop *loop, const ml_task *task
   ml_push_anchored(L, loop, task->slot);
 }
 
+/* A hint to the processor, for a task that has been idle and will run soon. */
+static inline void ml_prefetch_coroutine(const ml_task *task) {
+  enum { CACHE_LINE = 64, STATE_BYTES = 256 };
+  for (int offset = 0; offset < STATE_BYTES; offset += CACHE_LINE)
+    __builtin_prefetch((const char *)task->thread + offset);
+}
+
 /* What a task's coroutine runs. Takes the message handler, the function and its arguments. */
 int ml_run_body(lua_State *L);
 

@@ -168,7 +168,9 @@ static const ml_wait_kind sleep_wait = {
  * that order, the task goes through the ready queue once while still waiting. */
 static void fire_sleep(lua_State *L, ml_loop *loop, ml_timer *timer) {
   (void)L;
-  ml_ready_add(&loop->ready, &ML_CONTAINER(timer, ml_task, on.timer)->entry);
+  ml_task *task = ML_CONTAINER(timer, ml_task, on.timer);
+  ml_prefetch_coroutine(task);
+  ml_ready_add(&loop->ready, &task->entry);
 }
 
 static int sleep_till(lua_State *L, ml_loop *loop, ml_task *task, double when) {

@@ -49,11 +49,12 @@ static void run_after_step(lua_State *L, ml_loop *loop, drive *drive) {
   }
 }
 
-/* Its timer's turn: see fire_sleep. A sleeper's coroutine has usually left the cache. Looking at
- * its frames now, among other sleepers, lets those loads overlap, which they cannot in a step. */
+/* Its timer's turn: see fire_sleep. A sleeper's coroutine has usually left the cache. Reading a
+ * local now, among other sleepers, lets those loads overlap, which they cannot in a step. */
 static inline void wake_sleeper(ml_loop *loop, ml_task *task) {
   lua_Debug frame;
-  if (lua_getstack(task->thread, 1, &frame)) lua_getinfo(task->thread, "", &frame);
+  if (lua_getstack(task->thread, 1, &frame) && lua_getlocal(task->thread, &frame, 2))
+    lua_pop(task->thread, 1);
   ml_wake(loop, task);
 }
 
