@@ -10,6 +10,7 @@
 #include "core/interrupt.h"
 #include "core/poll.h"
 #include "core/scope.h"
+#include "core/step.h"
 
 const ml_type ml_loop_type = {"Loop", 0};
 
@@ -19,6 +20,8 @@ typedef struct {
   ml_loop *loop;
   ml_loop in_place;
 } owner;
+
+ML_PER_THREAD ml_step_cache ml_stepping;
 
 static const char loop_key = 0, owner_key = 0;
 
@@ -85,8 +88,7 @@ static int loop_gc(lua_State *L) {
   lua_pushcfunction(L, ml_report_all_unseen);
   lua_pcall(L, 0, 0, 0);
   loop->closed = true;
-  loop->current = NULL;
-  loop->active = loop->resuming = NULL;
+  ml_leave_task(loop); /* os.exit can close the state in the middle of a step */
   ml_interrupt_release_all(loop);
   ml_completers_close(loop);
   while (!ml_list_is_empty(&loop->resources)) {

@@ -16,6 +16,9 @@
 #define ML_RARELY(condition) __builtin_expect(!!(condition), 0)
 #define ML_USUALLY(condition) __builtin_expect(!!(condition), 1)
 
+/* With this model, reading it calls nothing and cannot allocate. */
+#define ML_PER_THREAD __attribute__((tls_model("initial-exec"))) _Thread_local
+
 typedef struct ml_task ml_task;
 
 /* The loop's Lua values, by their place on the stack of `ml_loop.store`. */
@@ -142,8 +145,18 @@ ml_loop *ml_loop_find(lua_State *L);
 /* Pushes one value. */
 void ml_push_loop(lua_State *L);
 
+/* The coroutine that this thread is stepping, or NULL, and its loop. Only a cache: Lua reaches an
+ * upvalue through four loads in a row, which is a twelfth of a switch. */
+typedef struct {
+  const lua_State *coroutine;
+  ml_loop *loop;
+} ml_step_cache;
+
+extern ML_PER_THREAD ml_step_cache ml_stepping;
+
 /* Every function that moonloop gives to Lua has the loop as its first upvalue. */
 static inline ml_loop *ml_loop_upvalue(lua_State *L) {
+  if (ML_USUALLY(ml_stepping.coroutine == L)) return ml_stepping.loop;
   return lua_touserdata(L, lua_upvalueindex(1));
 }
 

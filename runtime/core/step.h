@@ -22,11 +22,13 @@ void ml_after_stop(lua_State *L, ml_loop *loop, ml_task *task, ml_stop last);
 static inline void ml_enter_task(ml_loop *loop, ml_task *task) {
   loop->current = task;
   loop->active = task->thread;
+  ml_stepping = (ml_step_cache){task->thread, loop};
 }
 
 static inline void ml_leave_task(ml_loop *loop) {
   loop->current = NULL;
   loop->active = loop->resuming = NULL;
+  ml_stepping.coroutine = NULL;
 }
 
 /* Runs the task, just taken from the ready queue, until it waits or ends. May raise a memory error.

@@ -11,8 +11,7 @@
 /* Pressure rises by one for each tick of processor time. */
 enum { TICK_NANOSECONDS = 50 * 1000 * 1000, RAISES_ALWAYS = 3 };
 
-/* With this model, reading it in a signal handler cannot allocate. */
-static _Thread_local ml_brake *volatile own_brake __attribute__((tls_model("initial-exec")));
+static ML_PER_THREAD ml_brake *volatile own_brake; /* the signal handler reads it */
 
 static struct {
   pthread_mutex_t lock;
