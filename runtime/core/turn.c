@@ -67,20 +67,20 @@ static bool finish_turn(lua_State *L, ml_loop *loop, drive *drive) {
       return false;
     if (ML_RARELY(ready->is_observed)) ml_observe_next(L, loop);
     ml_entry *entry = ML_CONTAINER(ready->entries.next, ml_entry, link);
-    if (ml_ready_has_callback_before(ready, entry)) {
+    if (ML_RARELY(ml_ready_has_callback_before(ready, entry))) {
       drive->in_callback = true;
       lua_call(L, ml_ready_take_callback(L, loop, ready) - 1, 0);
       drive->in_callback = false;
       continue;
     }
     ml_unlink(&entry->link);
-    if (entry->kind == ML_ENTRY_TURN_END) return true;
-    if (entry->kind == ML_ENTRY_ACTION) {
+    if (ML_RARELY(entry->kind != ML_ENTRY_TASK)) {
+      if (entry->kind == ML_ENTRY_TURN_END) return true;
       run_action(L, loop, drive, entry);
       continue;
     }
     ml_task *task = ML_CONTAINER(entry, ml_task, entry);
-    if (task->phase == ML_WAITING)
+    if (ML_RARELY(task->phase == ML_WAITING))
       wake_sleeper(loop, task);
     else if (ML_RARELY(task == loop->root))
       return false;

@@ -66,7 +66,7 @@ void ml_push_cancellation(lua_State *L, ml_loop *loop, const ml_task *task) {
 static inline int conclude(lua_State *L, ml_loop *loop, ml_task *task) {
   bool is_woken = task->phase == ML_WOKEN;
   task->phase = ML_RUNNING;
-  if (task->holds_awaited && !task->wait->lingers) ml_wait_drop_awaited(loop, task);
+  if (ML_RARELY(task->holds_awaited) && !task->wait->lingers) ml_wait_drop_awaited(loop, task);
   if (ML_USUALLY(is_woken)) return task->wait->resume(L, loop, task);
   ml_push_cancellation(L, loop, task);
   ml_raise(L);
