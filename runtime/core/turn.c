@@ -58,6 +58,12 @@ static inline void wake_sleeper(ml_loop *loop, ml_task *task) {
   ml_wake(loop, task);
 }
 
+/* It is usually a task, whose other fields are in the next line of the cache. */
+static inline void prefetch_entry(const ml_link *link) {
+  __builtin_prefetch(link);
+  __builtin_prefetch((const char *)link + ML_CACHE_LINE);
+}
+
 /* Runs what is left of the turn. Returns false if the drive ends in the middle of it. */
 static bool finish_turn(lua_State *L, ml_loop *loop, drive *drive) {
   ml_ready *ready = &loop->ready;
@@ -80,6 +86,7 @@ static bool finish_turn(lua_State *L, ml_loop *loop, drive *drive) {
       continue;
     }
     ml_task *task = ML_CONTAINER(entry, ml_task, entry);
+    prefetch_entry(ready->entries.next->next);
     if (ML_RARELY(task->phase == ML_WAITING))
       wake_sleeper(loop, task);
     else if (ML_RARELY(task == loop->root))
