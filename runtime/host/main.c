@@ -38,7 +38,7 @@ static int run_command(lua_State *L) {
     lua_rawseti(L, -2, i);
   }
   push_executable(L);
-  ml_add_ballast(L); /* first, or the collector would take it for growth, and pause */
+  ml_add_ballast(L);
   lua_gc(L, LUA_GCRESTART);
   lua_gc(L, LUA_GCGEN, 0, 0);
   lua_call(L, 2, 1);

@@ -78,6 +78,9 @@ int ml_add_ballast(lua_State *L) {
   if (has_it) return 0;
   lua_newuserdatauv(L, BALLAST_BYTES, 0);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &key);
+  /* A generational collector takes it for growth, and would pause for as much again. */
+  if (lua_gc(L, LUA_GCISRUNNING) == 1 && lua_gc(L, LUA_GCINC, 0, 0, 0) == LUA_GCGEN)
+    lua_gc(L, LUA_GCGEN, 0, 0);
   return 0;
 }
 
