@@ -22,24 +22,14 @@ ml_address ml_check_address(lua_State *L, int index) {
   return address;
 }
 
-/* inet_ntop goes through printf, which is slow for something that every datagram needs. */
-static void write_ipv4(const unsigned char bytes[4], char *text) {
-  for (int i = 0; i < 4; i++) {
-    if (bytes[i] >= 100) *text++ = (char)('0' + bytes[i] / 100);
-    if (bytes[i] >= 10) *text++ = (char)('0' + bytes[i] / 10 % 10);
-    *text++ = (char)('0' + bytes[i] % 10);
-    *text++ = i < 3 ? '.' : '\0';
-  }
-}
-
 int ml_address_host(const ml_address *address, char host[ML_HOST_SIZE]) {
   if (address->any.sa_family == AF_INET) {
-    write_ipv4((const unsigned char *)&address->v4.sin_addr, host);
+    uv_inet_ntop(AF_INET, &address->v4.sin_addr, host, ML_HOST_SIZE);
     return ntohs(address->v4.sin_port);
   }
   const struct in6_addr *ip = &address->v6.sin6_addr;
   if (IN6_IS_ADDR_V4MAPPED(ip)) /* an IPv4 peer of a socket that serves both families */
-    write_ipv4(&ip->s6_addr[12], host);
+    uv_inet_ntop(AF_INET, &ip->s6_addr[12], host, ML_HOST_SIZE);
   else
     uv_inet_ntop(AF_INET6, ip, host, ML_HOST_SIZE);
   char zone[IF_NAMESIZE];

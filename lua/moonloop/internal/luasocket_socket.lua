@@ -158,11 +158,10 @@ end
 ---no task.
 ---@async
 ---@param socket moonloop.luasocket.Socket
----@return number started `math.huge` if it has no timeout, so that none applies to it.
+---@return number started
 function sockets.begin(socket)
-  local block, total = socket.block, socket.total
-  if block ~= 0 and total ~= 0 then core.checkpoint() end
-  return block < 0 and total < 0 and math.huge or ml.time()
+  if socket.block ~= 0 and socket.total ~= 0 then core.checkpoint() end
+  return ml.time()
 end
 
 ---How long the next wait may take. LuaSocket counts a block timeout from the start of the call,
