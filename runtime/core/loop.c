@@ -28,6 +28,7 @@ static const char loop_key = 0, owner_key = 0;
 void ml_push_loop(lua_State *L) { lua_rawgetp(L, LUA_REGISTRYINDEX, &loop_key); }
 
 ml_loop *ml_loop_find(lua_State *L) {
+  if (ml_stepping.coroutine == L) return ml_stepping.loop;
   ml_push_loop(L);
   ml_loop *loop = lua_touserdata(L, -1);
   lua_pop(L, 1);

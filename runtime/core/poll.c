@@ -7,12 +7,10 @@
 
 #include "core/completer.h"
 #include "core/core.h"
-#include "core/turn.h"
+#include "core/host_call.h"
 
 /* Longer sleeps are taken in pieces, so that no delay overflows. */
 static const double LONGEST_POLL_SECONDS = 3600;
-
-static bool is_idle(const ml_loop *loop) { return ml_ready_is_empty(&loop->ready); }
 
 static double next_deadline(const ml_loop *loop) { return ml_heap_earliest(&loop->schedule.heap); }
 
@@ -21,7 +19,7 @@ static bool can_jump(const ml_loop *loop) {
 }
 
 double ml_seconds_until_due(ml_loop *loop) {
-  if (!is_idle(loop) || ml_has_completions(loop) || can_jump(loop)) return 0;
+  if (!ml_is_idle(loop) || ml_has_completions(loop) || can_jump(loop)) return 0;
   double next = next_deadline(loop);
   if (next == INFINITY || (loop->virtual_time && next > loop->virtual_now)) return INFINITY;
   return fmax(next - ml_now(loop), 0);
@@ -90,14 +88,14 @@ void ml_open_poll(lua_State *L) {
 }
 
 void ml_poll(ml_loop *loop, bool may_block) {
-  double seconds = may_block && is_idle(loop) ? ml_seconds_until_due(loop) : 0;
+  double seconds = may_block && ml_is_idle(loop) ? ml_seconds_until_due(loop) : 0;
   if (ML_RARELY(loop->watchdog_due > 0)) seconds = fmin(seconds, check_watchdog(loop));
   if (seconds > 0 && ml_could_be_woken(loop))
     poll_for(loop, seconds);
   else if (!ml_is_borrowed(loop))
     poll_now(loop);
   if (ML_RARELY(ml_has_completions(loop))) ml_queue_completions(loop);
-  if (ML_RARELY(can_jump(loop)) && is_idle(loop))
+  if (ML_RARELY(can_jump(loop)) && ml_is_idle(loop))
     loop->virtual_now = fmax(loop->virtual_now, next_deadline(loop));
 }
 

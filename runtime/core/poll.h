@@ -12,6 +12,8 @@ void ml_poll_close(ml_loop *loop);
 
 static inline bool ml_is_borrowed(const ml_loop *loop) { return loop->libuv != &loop->own_libuv; }
 
+static inline bool ml_is_idle(const ml_loop *loop) { return ml_ready_is_empty(&loop->ready); }
+
 /* The timer that reports unseen failures is not work. */
 static inline bool ml_has_timers(const ml_loop *loop) {
   return loop->schedule.heap.count > (loop->unseen_timer.position != 0);
@@ -19,6 +21,10 @@ static inline bool ml_has_timers(const ml_loop *loop) {
 
 static inline bool ml_could_be_woken(const ml_loop *loop) {
   return ml_has_timers(loop) || loop->completers > 0 || uv_loop_alive(loop->libuv);
+}
+
+static inline bool ml_has_work(const ml_loop *loop) {
+  return loop->task_count > 0 || !ml_is_idle(loop) || ml_could_be_woken(loop);
 }
 
 /* Queues what has happened outside. Blocks only if `may_block` and nothing is ready. */

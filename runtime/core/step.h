@@ -45,7 +45,8 @@ __attribute__((always_inline)) static inline void ml_step(lua_State *L, ml_loop 
   ml_enter_task(loop, task);
   last.status = lua_resume(task->thread, L, arguments, &last.count);
   ml_leave_task(loop);
-  if (ML_RARELY(last.status != LUA_YIELD || task->phase == ML_RUNNING)) ml_after_stop(L, loop, task, last);
+  if (ML_RARELY(last.status != LUA_YIELD || task->phase == ML_RUNNING))
+    ml_after_stop(L, loop, task, last);
 }
 
 /* Closes the task's coroutine, whose <close> handlers cannot wait, and fails the task with an

@@ -26,8 +26,6 @@ typedef struct drive {
   ml_task *closing; /* a task to close by force, instead of turning */
 } drive;
 
-static bool is_idle(const ml_loop *loop) { return ml_ready_is_empty(&loop->ready); }
-
 static void start_turn(lua_State *L, ml_loop *loop, bool may_block) {
   ml_poll(loop, may_block);
   if (loop->schedule.heap.count > 0) ml_fire_loop_timers(L, loop);
@@ -104,7 +102,7 @@ static ending check_ending(ml_loop *loop, const drive *drive) {
   if (ML_RARELY(loop->stopping) && purpose != FOR_ROOT && drive->has_turned) return STOPPED;
   if (purpose == FOR_LOOSE_TASKS && loop->loose_task_count == 0) return DONE;
   if (purpose == FOR_UNSENT && loop->unsent == 0) return DONE;
-  if (ML_USUALLY(!is_idle(loop)) || ml_could_be_woken(loop)) return GOING;
+  if (ML_USUALLY(!ml_is_idle(loop)) || ml_could_be_woken(loop)) return GOING;
   if (loop->task_count == 0 && purpose != FOR_ROOT) return DONE;
   if (loop->stopping && purpose != FOR_ROOT) return STOPPED;
   return ml_wake_broken_tasks(loop) ? GOING : DEADLOCKED;
@@ -273,66 +271,24 @@ static int drop_callbacks(lua_State *L) {
   return 0;
 }
 
-/* `budget` is negative for none. */
-static void tick(lua_State *L, ml_loop *loop, double budget) {
+void ml_tick(lua_State *L, ml_loop *loop, double budget, bool is_from_libuv) {
+  if (is_from_libuv)
+    check_can_turn(L, loop);
+  else
+    check_own_loop(L, loop);
   drive drive = {.purpose = FOR_ONE_TURN, .has_deadline = budget >= 0};
   if (drive.has_deadline) drive.deadline = ml_real_time() + budget;
   run_or_raise(L, loop, &drive);
   ml_unlink(&loop->turn_end.link);
 }
 
-static bool has_work(const ml_loop *loop) {
-  return loop->task_count > 0 || !is_idle(loop) || ml_could_be_woken(loop);
-}
-
 static int loop_tick(lua_State *L) {
   ml_loop *loop = ml_loop_self(L);
   double budget = lua_isnoneornil(L, 2) ? -1 : fmax(ml_check_seconds(L, 2), 0);
-  tick(L, check_own_loop(L, loop), budget);
-  lua_pushboolean(L, has_work(loop));
-  lua_pushboolean(L, !is_idle(loop) || ml_heap_earliest(&loop->schedule.heap) <= ml_now(loop));
+  ml_tick(L, loop, budget, false);
+  lua_pushboolean(L, ml_has_work(loop));
+  lua_pushboolean(L, !ml_is_idle(loop) || ml_heap_earliest(&loop->schedule.heap) <= ml_now(loop));
   return 2;
-}
-
-/* Pops `count` arguments that are on the main thread. */
-static bool call_for_host(ml_loop *loop, lua_CFunction function, int count) {
-  lua_State *L = loop->main_thread;
-  lua_pushcfunction(L, function);
-  lua_insert(L, -count - 1);
-  if (lua_pcall(L, count, 0, 0) == LUA_OK) return true;
-  ml_log_error(L, &loop->host, "the loop could not go on");
-  return false;
-}
-
-static bool main_thread_is_usable(ml_loop *loop) {
-  static const char PROBLEM[] = "the loop could not go on: Lua's main thread cannot be called";
-  if (lua_status(loop->main_thread) == LUA_OK && lua_checkstack(loop->main_thread, 4)) return true;
-  ml_log(&loop->host, PROBLEM, sizeof PROBLEM - 1);
-  return false;
-}
-
-bool ml_call_for_host(ml_loop *loop, lua_CFunction function) {
-  return main_thread_is_usable(loop) && call_for_host(loop, function, 0);
-}
-
-static int protected_tick(lua_State *L) {
-  ml_loop *loop = ml_loop_require(L);
-  if (lua_toboolean(L, 2))
-    check_can_turn(L, loop);
-  else
-    check_own_loop(L, loop);
-  tick(L, loop, lua_tonumber(L, 1));
-  return 0;
-}
-
-int ml_tick_for_host(ml_loop *loop, double budget, bool is_from_libuv) {
-  if (!main_thread_is_usable(loop)) return -1;
-  lua_pushnumber(loop->main_thread, budget);
-  lua_pushboolean(loop->main_thread, is_from_libuv);
-  if (!call_for_host(loop, protected_tick, 2)) return -1;
-  /* A host that is woken rather than asking for the timeout must hear of what the turn left. */
-  if (loop->host.wake && !is_from_libuv && !is_idle(loop)) ml_rouse(&loop->ready);
-  return has_work(loop);
 }
 
 static int loop_stop(lua_State *L) {

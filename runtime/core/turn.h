@@ -7,11 +7,9 @@
 /* Turns the loop until the waiting root task is due. Raises on deadlock, with its wait undone. */
 void ml_turn_for_root(lua_State *L, ml_loop *loop);
 
-/* moonloop_tick. Runs on the main thread's stack, and never raises. */
-int ml_tick_for_host(ml_loop *loop, double budget, bool is_from_libuv);
-
-/* Calls the function there too. Logs its error, if it has one, and then returns false. */
-bool ml_call_for_host(ml_loop *loop, lua_CFunction function);
+/* One turn that never blocks. `budget` is negative for none. Raises if the loop cannot turn now, or
+ * if it is borrowed and the call is not its libuv's. */
+void ml_tick(lua_State *L, ml_loop *loop, double budget, bool is_from_libuv);
 
 /* Runs the action as soon as the running task or callback stops. */
 static inline void ml_after_step(ml_loop *loop, ml_action *action) {

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "core/future.h"
+#include "core/host_call.h"
 #include "core/poll.h"
-#include "core/turn.h"
 
 _Static_assert(MOONLOOP_PENDING == (int)ML_PENDING && MOONLOOP_SUCCEEDED == (int)ML_SUCCEEDED &&
                    MOONLOOP_FAILED == (int)ML_FAILED && MOONLOOP_CANCELLED == (int)ML_CANCELLED,

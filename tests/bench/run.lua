@@ -188,7 +188,8 @@ local function print_feature(row)
     row.bare and figure(results.bare.cost) or "",
     table.concat(peers, ", "),
     best and ("%.2f, %.2f"):format(best / command.cost, best / module.cost) or "",
-    ("%.2f, %.2f"):format(command.growth, module.growth),
+    ("%.2f, %.2f"):format(command.growth, module.growth)
+      .. (row.bare and (", %.2f"):format(results.bare.growth) or ""),
     command.memory
   )
 end
@@ -219,7 +220,8 @@ local function print_features(rows)
 
 Bare is the cost of the plain coroutines alone. Lead is the best peer's cost over ours. Growth is the
 cost of an operation over its cost at a tenth of the size, so 1 is linear. Both are for the command,
-then the module. Peak memory is the command's, at a tenth of the size and then in full.]]
+then the module; a third growth is bare's. Peak memory is the command's, at a tenth of the size and
+then in full.]]
 end
 
 -- ---- Latency ----
