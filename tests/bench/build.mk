@@ -4,9 +4,13 @@ BENCH_PACKAGES = libssl-dev openssl libcurl4-openssl-dev libpcre2-8-0 zlib1g lua
 BUILD_PACKAGES += $(call if_goal,bench,$(BENCH_PACKAGES))
 
 .PHONY: bench
-bench: all $(TLS_MODULE) $(CURL_MODULE) $(BUILD)/nginx $(BUILD)/bench/frames $(BUILD)/bench/api
+bench: all $(TLS_MODULE) $(CURL_MODULE) $(BUILD)/nginx $(addprefix $(BUILD)/bench/,frames api bare_curl)
 	@$(TEST_ENV) BENCH_BUILD='$(abspath $(BUILD))' $(BUILD)/moonloop tests/bench/run.lua $(ROWS)
 
 $(BUILD)/bench/%: tests/bench/%.c $(BUILD)/libmoonloop.a
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(EMBED_FLAGS) $^ $(EMBED_LIBS) -o $@
+
+$(BUILD)/bench/bare_curl: tests/bench/bare_curl.c
+	@mkdir -p $(@D)
+	$(CC) -std=c11 $(CURL_CFLAGS) $(CFLAGS) $< $(CURL_LIBS) -o $@

@@ -1,17 +1,17 @@
--- { name, one operation, the small size, peers... }. `api` and `bare` fill those columns.
--- Each name is a case in programs/, for moonloop and for each of the row's peers.
+-- { name, one operation, the small size, peers... }. `api` adds the C API's column.
+-- Each name is a case in programs/, for moonloop, for each of the row's peers, and for its `floor`.
 return {
-  { "group", "a task in a group", 10000, "node", "uvloop", api = true, bare = true },
-  { "gather", "a function that yields once", 10000, "node", "uvloop", bare = true },
-  { "map", "an item, 16 at a time", 20000, "node", bare = true },
-  { "race", "a race of two", 5000, "node", "uvloop", bare = true },
-  { "race_wide", "an entrant of one race", 5000, "node", "uvloop", bare = true },
+  { "group", "a task in a group", 10000, "node", "uvloop", api = true, floor = "coroutines" },
+  { "gather", "a function that yields once", 10000, "node", "uvloop", floor = "coroutines" },
+  { "map", "an item, 16 at a time", 20000, "node", floor = "coroutines" },
+  { "race", "a race of two", 5000, "node", "uvloop", floor = "coroutines" },
+  { "race_wide", "an entrant of one race", 5000, "node", "uvloop", floor = "coroutines" },
   { "lock", "a hold, among 100 tasks", 10000, "uvloop" },
   { "event", "a waiter", 5000, "uvloop" },
   { "local", "a set, a yield and a get", 20000, "node" },
   { "clock", "a sleeper on game time", 10000, "lua" },
   { "cancel", "a waiter cancelled out of order", 10000, "uvloop", api = true },
-  { "waiters", "a waiter on one future", 10000, "node", api = true, bare = true },
+  { "waiters", "a waiter on one future", 10000, "node", api = true, floor = "coroutines" },
   { "failing", "a task that fails", 5000, "node" },
   { "connect", "a connection made and closed", 200, "node", "luv" },
   { "bulk", "64 KiB over TCP", 500, "node", "luv" },
@@ -26,7 +26,7 @@ return {
   { "channel", "an item from a worker", 10000, "node" },
   { "tls_connect", "a handshake, both ends", 10, "node" },
   { "tls_bulk", "64 KiB, both ends", 150, "node" },
-  { "http_get", "a small GET, 50 at a time", 200, "node", "bun" },
+  { "http_get", "a small GET, 50 at a time", 200, "node", "bun", floor = "libcurl" },
   { "download", "1 MiB over HTTP", 30, "curl" },
   { "luasocket", "a line there and back", 1000, "socket" },
 }

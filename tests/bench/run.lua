@@ -31,7 +31,8 @@ local PROGRAMS = {
   command = program(COMMAND, "moonloop.lua"),
   module = program(LUA, "moonloop.lua"),
   api = { argv = { BUILD .. "/bench/api" } },
-  bare = program(COMMAND, "bare.lua"),
+  coroutines = program(COMMAND, "coroutines.lua"),
+  libcurl = { argv = { BUILD .. "/bench/bare_curl" } },
   lua = program(LUA, "standard.lua"),
   socket = program(LUA, "standard.lua", "lua-socket", "-e", "require 'socket'"),
   luv = program(LUA, "luv.lua", "lua-luv", "-e", "require 'luv'"),
@@ -170,14 +171,14 @@ local function print_feature(row)
   local peers = { table.unpack(row, 4) }
   local names = { "command", "module", table.unpack(peers) }
   if row.api then names[#names + 1] = "api" end
-  if row.bare then names[#names + 1] = "bare" end
+  names[#names + 1] = row.floor
   local results, best = measure(row[1], row[3], names), nil
   for i, name in ipairs(peers) do
     local cost = results[name] and results[name].cost
     peers[i] = name .. " " .. (missing(name) or figure(cost))
     best = cost and math.min(cost, best or cost) or best
   end
-  local command, module = results.command, results.module
+  local command, module, floor = results.command, results.module, results[row.floor]
   print_row(
     row[1],
     row[2],
@@ -185,11 +186,11 @@ local function print_feature(row)
     figure(command.cost),
     figure(module.cost),
     row.api and figure(results.api.cost) or "",
-    row.bare and figure(results.bare.cost) or "",
+    floor and figure(floor.cost) or "",
     table.concat(peers, ", "),
     best and ("%.2f, %.2f"):format(best / command.cost, best / module.cost) or "",
     ("%.2f, %.2f"):format(command.growth, module.growth)
-      .. (row.bare and (", %.2f"):format(results.bare.growth) or ""),
+      .. (floor and (", %.2f"):format(floor.growth) or ""),
     command.memory
   )
 end
@@ -207,7 +208,7 @@ local function print_features(rows)
     "Command",
     "Module",
     "C API",
-    "Bare",
+    "Floor",
     "Peers",
     "Lead",
     "Growth",
@@ -218,10 +219,10 @@ local function print_features(rows)
   end
   print [[
 
-Bare is the cost of the plain coroutines alone. Lead is the best peer's cost over ours. Growth is the
-cost of an operation over its cost at a tenth of the size, so 1 is linear. Both are for the command,
-then the module; a third growth is bare's. Peak memory is the command's, at a tenth of the size and
-then in full.]]
+The floor is the cost of plain coroutines alone, or for HTTP of libcurl alone. Lead is the best
+peer's cost over ours. Growth is the cost of an operation over its cost at a tenth of the size, so 1
+is linear. Both are for the command, then the module; a third growth is the floor's. Peak memory is
+the command's, at a tenth of the size and then in full.]]
 end
 
 -- ---- Latency ----
