@@ -147,6 +147,23 @@ function TestRun.test_failures_name_the_program_or_the_directory()
     failure({ "true" }, { cwd = "/dev/null" }),
     { nil, "working directory /dev/null", "ENOTDIR" }
   )
+  lu.assertEquals(
+    failure({ "no-such-program" }, { cwd = "/dev/null" }),
+    { nil, "working directory /dev/null", "ENOTDIR" }
+  )
+end
+
+function TestRun.test_what_a_child_inherits_is_blocking()
+  local script = children.main [[
+    local argv = { "grep", "-h", "flags", "/proc/self/fdinfo/0", "/proc/self/fdinfo/1" }
+    process.run(argv, { stdin = "inherit", stdout = "inherit" })]]
+  local unblock = "python3 -c 'import os; os.set_blocking(0, False); os.set_blocking(1, False)'"
+  local result = support.shell(("true | { %s && %s; } | cat"):format(unblock, script))
+  local O_NONBLOCK, found = 2048, {}
+  for flags in result.stdout:gmatch("%d+") do
+    found[#found + 1] = tonumber(flags, 8) & O_NONBLOCK
+  end
+  lu.assertEquals(found, { 0, 0 })
 end
 
 function TestRun.test_running_out_of_descriptors_is_a_failure_that_passes()

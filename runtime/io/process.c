@@ -161,6 +161,12 @@ static int open_pipe(ml_stream *stream, bool is_input, int *theirs) {
   return *theirs < 0 ? UV_EMFILE : status;
 }
 
+/* Few programs expect EAGAIN from a standard descriptor, and one of ours may have come so. */
+static void make_blocking(int fd) {
+  int flags = fcntl(fd, F_GETFL);
+  if (flags >= 0 && flags & O_NONBLOCK) fcntl(fd, F_SETFL, flags & ~O_NONBLOCK);
+}
+
 static int start(child *self, ml_reaper *reaper, ml_launch *launch, const mode *modes,
                  ml_stream *const *streams) {
   int *theirs = launch->descriptors;
@@ -168,6 +174,7 @@ static int start(child *self, ml_reaper *reaper, ml_launch *launch, const mode *
   if (status == 0) ml_handle_opened(&self->handle, &self->presence);
   for (int fd = 0; fd < STREAM_COUNT; fd++) {
     theirs[fd] = modes[fd] == INHERIT ? fd : modes[fd] == AS_STDOUT ? STDOUT_FILENO : ML_NOWHERE;
+    if (modes[fd] == INHERIT) make_blocking(fd);
     if (modes[fd] == PIPE && status == 0)
       status = open_pipe(streams[fd], fd == STDIN_FILENO, &theirs[fd]);
   }
@@ -182,9 +189,12 @@ static int start(child *self, ml_reaper *reaper, ml_launch *launch, const mode *
   return status;
 }
 
-static bool can_enter(const char *path) {
+/* The status that entering the folder would give. */
+static int check_folder(const char *path) {
   struct stat info;
-  return stat(path, &info) == 0 && S_ISDIR(info.st_mode) && access(path, X_OK) == 0;
+  if (stat(path, &info) < 0) return -errno;
+  if (!S_ISDIR(info.st_mode)) return UV_ENOTDIR;
+  return access(path, X_OK) < 0 ? -errno : 0;
 }
 
 /* Returns the handle, a stream or nil for each of the three, and the pid. */
@@ -223,8 +233,9 @@ static int spawn(lua_State *L) {
   int status = start(self, reaper, &launch, modes, streams);
   if (status < 0) {
     ml_handle_close(&self->handle);
-    if (!launch.cwd || can_enter(launch.cwd)) return ml_push_status(L, program, status);
-    return ml_push_status(L, lua_pushfstring(L, "working directory %s", launch.cwd), status);
+    int refusal = launch.cwd ? check_folder(launch.cwd) : 0;
+    if (refusal == 0) return ml_push_status(L, program, status);
+    return ml_push_status(L, lua_pushfstring(L, "working directory %s", launch.cwd), refusal);
   }
   self->has_started = true;
   uv_timer_init(loop->libuv, &self->timer);
