@@ -4,7 +4,7 @@ BENCH_PACKAGES = libssl-dev openssl libcurl4-openssl-dev libpcre2-8-0 zlib1g lua
 BUILD_PACKAGES += $(call if_goal,bench,$(BENCH_PACKAGES))
 
 .PHONY: bench
-bench: all $(TLS_MODULE) $(CURL_MODULE) $(BUILD)/nginx $(addprefix $(BUILD)/bench/,frames api bare_curl)
+bench: all $(TLS_MODULE) $(CURL_MODULE) $(BUILD)/nginx $(addprefix $(BUILD)/bench/,frames api bare_curl bare_switch)
 	@$(TEST_ENV) BENCH_BUILD='$(abspath $(BUILD))' $(BUILD)/moonloop tests/bench/run.lua $(ROWS)
 
 $(BUILD)/bench/%: tests/bench/%.c $(BUILD)/libmoonloop.a
@@ -14,3 +14,8 @@ $(BUILD)/bench/%: tests/bench/%.c $(BUILD)/libmoonloop.a
 $(BUILD)/bench/bare_curl: tests/bench/bare_curl.c
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(CURL_CFLAGS) $(CFLAGS) $< $(CURL_LIBS) -o $@
+
+# Lua is linked as it is in the command.
+$(BUILD)/bench/bare_switch: tests/bench/bare_switch.c
+	@mkdir -p $(@D)
+	$(CC) -std=c11 $(LUA_CFLAGS) $(CFLAGS) $< $(LUA_LIBS) -lm -o $@

@@ -1,6 +1,7 @@
 -- { name, one operation, the small size, peers... }. `api` adds the C API's column.
 -- Each name is a case in programs/, for moonloop, for each of the row's peers, and for its `floor`.
 return {
+  { "switch", "a sleep(0), among 1,000 tasks", 100000, "uvloop", floor = "resume" },
   { "group", "a task in a group", 10000, "node", "uvloop", api = true, floor = "coroutines" },
   { "gather", "a function that yields once", 10000, "node", "uvloop", floor = "coroutines" },
   { "map", "an item, 16 at a time", 20000, "node", floor = "coroutines" },

@@ -32,6 +32,7 @@ local PROGRAMS = {
   module = program(LUA, "moonloop.lua"),
   api = { argv = { BUILD .. "/bench/api" } },
   coroutines = program(COMMAND, "coroutines.lua"),
+  resume = { argv = { BUILD .. "/bench/bare_switch" } },
   libcurl = { argv = { BUILD .. "/bench/bare_curl" } },
   lua = program(LUA, "standard.lua"),
   socket = program(LUA, "standard.lua", "lua-socket", "-e", "require 'socket'"),
@@ -219,7 +220,7 @@ local function print_features(rows)
   end
   print [[
 
-The floor is the cost of plain coroutines alone, or for HTTP of libcurl alone. Lead is the best
+The floor is what Lua's coroutines cost with no runtime, or for HTTP libcurl alone. Lead is the best
 peer's cost over ours. Growth is the cost of an operation over its cost at a tenth of the size, so 1
 is linear. Both are for the command, then the module; a third growth is the floor's. Peak memory is
 the command's, at a tenth of the size and then in full.]]

@@ -41,6 +41,15 @@ local function share(count, width, fn)
   end)
 end
 
+function cases.switch(count)
+  local sleep = ml.sleep
+  together(1000, function()
+    for _ = 1, count // 1000 do
+      sleep(0)
+    end
+  end)
+end
+
 function cases.group(count)
   together(count, nothing)
 end

@@ -20,6 +20,14 @@ async def together(count, fn, meanwhile=lambda tasks: None):
             pass
 
 
+async def switch(count):
+    async def spin():
+        for _ in range(count // 1000):
+            await asyncio.sleep(0)
+
+    await together(1000, spin)
+
+
 async def group(count):
     async def nothing():
         pass
