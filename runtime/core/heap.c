@@ -1,6 +1,6 @@
 #include "core/heap.h"
 
-#include "core/loop.h"
+#include "core/prefetch.h"
 
 /* Four children halve the depth, and each level costs a write into some task's memory. */
 enum { ARITY = 4, MIN_CAPACITY = 64, SHRINK_ABOVE = 16384 };
@@ -36,7 +36,8 @@ static void sift_up(ml_heap *heap, size_t hole, ml_deadline deadline) {
 static size_t sink_hole(ml_heap *heap, size_t hole) {
   const ml_deadline *all = heap->deadlines;
   for (size_t first; (first = hole * ARITY + 1) < heap->count;) {
-    size_t least = first;
+    size_t least = first, grandchild = first * ARITY + 1;
+    if (grandchild < heap->count) ml_prefetch(&all[grandchild], sizeof *all * ARITY * ARITY);
     if (ML_USUALLY(first + ARITY <= heap->count)) {
       /* By arithmetic: these comparisons are coin tosses, which branches would mispredict. */
       size_t left = first + is_before(&all[first + 1], &all[first]);

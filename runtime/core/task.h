@@ -53,15 +53,6 @@ static inline void ml_push_task(lua_State *L, ml_loop *loop, const ml_task *task
   ml_push_anchored(L, loop, task->slot);
 }
 
-enum { ML_CACHE_LINE = 64 };
-
-/* A hint to the processor, for a task that has been idle and will run soon. */
-static inline void ml_prefetch_coroutine(const ml_task *task) {
-  enum { STATE_BYTES = 256 };
-  for (int offset = 0; offset < STATE_BYTES; offset += ML_CACHE_LINE)
-    __builtin_prefetch((const char *)task->thread + offset);
-}
-
 /* What a task's coroutine runs. Takes the message handler, the function and its arguments. */
 int ml_run_body(lua_State *L);
 

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "core/core.h"
+#include "core/prefetch.h"
 
 /* ---- Timed calls. ---- */
 
@@ -161,7 +162,7 @@ static double sleep_left(ml_loop *loop, const ml_task *task) {
 }
 
 static const ml_wait_kind turn_wait = {.what = "its turn", .resume = ml_resume_sleep};
-static const ml_wait_kind sleep_wait = {
+const ml_wait_kind ml_sleep_wait = {
     .what = "a timer", .resume = ml_resume_sleep, .undo = undo_sleep, .seconds_left = sleep_left};
 
 /* In asyncio the timer's callback settles a future, which wakes the sleeper a turn later. To keep
@@ -176,7 +177,7 @@ static void fire_sleep(lua_State *L, ml_loop *loop, ml_timer *timer) {
 static int sleep_till(lua_State *L, ml_loop *loop, ml_task *task, double when) {
   task->on.timer.fire = fire_sleep;
   if (!ml_heap_add(loop, &loop->schedule.heap, &task->on.timer, when)) ml_raise_no_memory(L);
-  ml_wait_begin(L, loop, task, &sleep_wait, 0);
+  ml_wait_begin(L, loop, task, &ml_sleep_wait, 0);
   return ml_wait(L, loop, task);
 }
 

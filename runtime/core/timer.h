@@ -14,6 +14,8 @@ void ml_fire_loop_timers(lua_State *L, ml_loop *loop);
  * `function` with the values after it. May raise a memory error. */
 void ml_call_at(lua_State *L, ml_loop *loop, ml_schedule *schedule, double when, int function);
 
+extern const ml_wait_kind ml_sleep_wait;
+
 /* A `resume` for sleeps: returns the arguments after the first. */
 int ml_resume_sleep(lua_State *L, ml_loop *loop, ml_task *task);
 

@@ -7,6 +7,7 @@
 #include "core/interrupt.h"
 #include "core/observe.h"
 #include "core/poll.h"
+#include "core/prefetch.h"
 #include "core/step.h"
 #include "core/timer.h"
 #include "core/wait.h"
@@ -47,21 +48,6 @@ static void run_after_step(lua_State *L, ml_loop *loop, drive *drive) {
   }
 }
 
-/* Its timer's turn: see fire_sleep. A sleeper's coroutine has usually left the cache. Reading a
- * local now, among other sleepers, lets those loads overlap, which they cannot in a step. */
-static inline void wake_sleeper(ml_loop *loop, ml_task *task) {
-  lua_Debug frame;
-  if (lua_getstack(task->thread, 1, &frame) && lua_getlocal(task->thread, &frame, 2))
-    lua_pop(task->thread, 1);
-  ml_wake(loop, task);
-}
-
-/* It is usually a task, whose other fields are in the next line of the cache. */
-static inline void prefetch_entry(const ml_link *link) {
-  __builtin_prefetch(link);
-  __builtin_prefetch((const char *)link + ML_CACHE_LINE);
-}
-
 /* Runs what is left of the turn. Returns false if the drive ends in the middle of it. */
 static bool finish_turn(lua_State *L, ml_loop *loop, drive *drive) {
   ml_ready *ready = &loop->ready;
@@ -84,13 +70,15 @@ static bool finish_turn(lua_State *L, ml_loop *loop, drive *drive) {
       continue;
     }
     ml_task *task = ML_CONTAINER(entry, ml_task, entry);
-    prefetch_entry(ready->entries.next->next);
-    if (ML_RARELY(task->phase == ML_WAITING))
-      wake_sleeper(loop, task);
-    else if (ML_RARELY(task == loop->root))
-      return false;
-    else
-      ml_step(L, loop, task);
+    ml_prefetch_entry(ready->entries.next->next);
+    if (ML_RARELY(task->phase == ML_WAITING)) { /* its timer's turn: see fire_sleep */
+      ml_touch_frames(task);
+      ml_wake(loop, task);
+      continue;
+    }
+    if (ML_RARELY(task == loop->root)) return false;
+    if (ML_RARELY(task->wait == &ml_sleep_wait)) ml_prefetch_next_tasks(ready);
+    ml_step(L, loop, task);
   }
 }
 
