@@ -4,7 +4,7 @@ BENCH_PACKAGES = libssl-dev openssl libcurl4-openssl-dev libpcre2-8-0 zlib1g lua
 BUILD_PACKAGES += $(call if_goal,bench,$(BENCH_PACKAGES))
 
 .PHONY: bench
-bench: all $(TLS_MODULE) $(CURL_MODULE) $(BUILD)/nginx $(addprefix $(BUILD)/bench/,frames api bare_curl bare_switch)
+bench: all $(TLS_MODULE) $(CURL_MODULE) $(BUILD)/nginx $(addprefix $(BUILD)/bench/,frames api bare_curl bare_switch bare_task.so)
 	@$(TEST_ENV) BENCH_BUILD='$(abspath $(BUILD))' $(BUILD)/moonloop tests/bench/run.lua $(ROWS)
 
 $(BUILD)/bench/%: tests/bench/%.c $(BUILD)/libmoonloop.a
@@ -19,3 +19,7 @@ $(BUILD)/bench/bare_curl: tests/bench/bare_curl.c
 $(BUILD)/bench/bare_switch: tests/bench/bare_switch.c
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(LUA_CFLAGS) $(CFLAGS) $< $(LUA_LIBS) -lm -o $@
+
+$(BUILD)/bench/bare_task.so: tests/bench/bare_task.c
+	@mkdir -p $(@D)
+	$(CC) -std=c11 -shared -fPIC -fno-plt $(LUA_CFLAGS) $(CFLAGS) $< -o $@

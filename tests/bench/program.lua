@@ -13,6 +13,23 @@ function program.count_lines(count, open)
   assert(count == 0)
 end
 
+--- The `task` row, on moonloop or on its floor.
+function program.spawn_and_await(count, runtime)
+  local sleep = runtime.sleep
+  local function body()
+    sleep(0)
+  end
+  for _ = 1, count // 1000 do
+    local tasks = {}
+    for i = 1, 1000 do
+      tasks[i] = runtime.create_task(body)
+    end
+    for i = 1, 1000 do
+      tasks[i]:await()
+    end
+  end
+end
+
 --- The `luasocket` row, on either implementation.
 function program.exchange_lines(count, socket)
   local listener = assert(socket.bind(program.HOST, 0))

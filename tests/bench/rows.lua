@@ -1,18 +1,25 @@
 -- { name, one operation, the small size, peers... }. `api` adds the C API's column.
--- Each name is a case in programs/, for moonloop, for each of the row's peers, and for its `floor`.
+-- Each name is a case in programs/, for moonloop, for each of the row's peers, and for its `floors`.
 return {
-  { "switch", "a sleep(0), among 1,000 tasks", 100000, "uvloop", floor = "resume" },
-  { "group", "a task in a group", 10000, "node", "uvloop", api = true, floor = "coroutines" },
-  { "gather", "a function that yields once", 10000, "node", "uvloop", floor = "coroutines" },
-  { "map", "an item, 16 at a time", 20000, "node", floor = "coroutines" },
-  { "race", "a race of two", 5000, "node", "uvloop", floor = "coroutines" },
-  { "race_wide", "an entrant of one race", 5000, "node", "uvloop", floor = "coroutines" },
+  { "switch", "a sleep(0), among 1,000 tasks", 100000, "uvloop", floors = { "resume" } },
+  {
+    "task",
+    "a task that yields once, 1,000 at a time",
+    50000,
+    "uvloop",
+    floors = { "task_in_command", "task_in_lua" },
+  },
+  { "group", "a task in a group", 10000, "node", "uvloop", api = true, floors = { "coroutines" } },
+  { "gather", "a function that yields once", 10000, "node", "uvloop", floors = { "coroutines" } },
+  { "map", "an item, 16 at a time", 20000, "node", floors = { "coroutines" } },
+  { "race", "a race of two", 5000, "node", "uvloop", floors = { "coroutines" } },
+  { "race_wide", "an entrant of one race", 5000, "node", "uvloop", floors = { "coroutines" } },
   { "lock", "a hold, among 100 tasks", 10000, "uvloop" },
   { "event", "a waiter", 5000, "uvloop" },
   { "local", "a set, a yield and a get", 20000, "node" },
   { "clock", "a sleeper on game time", 10000, "lua" },
   { "cancel", "a waiter cancelled out of order", 10000, "uvloop", api = true },
-  { "waiters", "a waiter on one future", 10000, "node", api = true, floor = "coroutines" },
+  { "waiters", "a waiter on one future", 10000, "node", api = true, floors = { "coroutines" } },
   { "failing", "a task that fails", 5000, "node" },
   { "connect", "a connection made and closed", 200, "node", "luv" },
   { "bulk", "64 KiB over TCP", 500, "node", "luv" },
@@ -27,7 +34,7 @@ return {
   { "channel", "an item from a worker", 10000, "node" },
   { "tls_connect", "a handshake, both ends", 10, "node" },
   { "tls_bulk", "64 KiB, both ends", 150, "node" },
-  { "http_get", "a small GET, 50 at a time", 200, "node", "bun", floor = "libcurl" },
+  { "http_get", "a small GET, 50 at a time", 200, "node", "bun", floors = { "libcurl" } },
   { "download", "1 MiB over HTTP", 30, "curl" },
   { "luasocket", "a line there and back", 1000, "socket" },
 }

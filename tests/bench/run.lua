@@ -33,6 +33,8 @@ local PROGRAMS = {
   api = { argv = { BUILD .. "/bench/api" } },
   coroutines = program(COMMAND, "coroutines.lua"),
   resume = { argv = { BUILD .. "/bench/bare_switch" } },
+  task_in_command = program(COMMAND, "bare_task.lua"),
+  task_in_lua = program(LUA, "bare_task.lua"),
   libcurl = { argv = { BUILD .. "/bench/bare_curl" } },
   lua = program(LUA, "standard.lua"),
   socket = program(LUA, "standard.lua", "lua-socket", "-e", "require 'socket'"),
@@ -45,7 +47,7 @@ local PROGRAMS = {
 
 local env = {
   LUA_PATH = os.getenv("LUA_PATH") .. ";" .. HERE .. "/?.lua",
-  LUA_CPATH = BUILD .. "/lib/?.so;;",
+  LUA_CPATH = ("%s/lib/?.so;%s/bench/?.so;;"):format(BUILD, BUILD),
   BENCH_CURL = CURL,
   no_proxy = "*",
   NO_PROXY = "*",
@@ -172,14 +174,18 @@ local function print_feature(row)
   local peers = { table.unpack(row, 4) }
   local names = { "command", "module", table.unpack(peers) }
   if row.api then names[#names + 1] = "api" end
-  names[#names + 1] = row.floor
+  local floors = { table.unpack(row.floors or {}) }
+  table.move(floors, 1, #floors, #names + 1, names)
   local results, best = measure(row[1], row[3], names), nil
   for i, name in ipairs(peers) do
     local cost = results[name] and results[name].cost
     peers[i] = name .. " " .. (missing(name) or figure(cost))
     best = cost and math.min(cost, best or cost) or best
   end
-  local command, module, floor = results.command, results.module, results[row.floor]
+  local command, module, floor = results.command, results.module, results[floors[1]]
+  for i, name in ipairs(floors) do
+    floors[i] = figure(results[name].cost)
+  end
   print_row(
     row[1],
     row[2],
@@ -187,7 +193,7 @@ local function print_feature(row)
     figure(command.cost),
     figure(module.cost),
     row.api and figure(results.api.cost) or "",
-    floor and figure(floor.cost) or "",
+    table.concat(floors, ", "),
     table.concat(peers, ", "),
     best and ("%.2f, %.2f"):format(best / command.cost, best / module.cost) or "",
     ("%.2f, %.2f"):format(command.growth, module.growth)
@@ -222,7 +228,7 @@ local function print_features(rows)
 
 The floor is what Lua's coroutines cost with no runtime, or for HTTP libcurl alone. Lead is the best
 peer's cost over ours. Growth is the cost of an operation over its cost at a tenth of the size, so 1
-is linear. Both are for the command, then the module; a third growth is the floor's. Peak memory is
+is linear. A pair is for the command, then the module; a third growth is the floor's. Peak memory is
 the command's, at a tenth of the size and then in full.]]
 end
 

@@ -50,6 +50,10 @@ function cases.switch(count)
   end)
 end
 
+function cases.task(count)
+  program.spawn_and_await(count, ml)
+end
+
 function cases.group(count)
   together(count, nothing)
 end

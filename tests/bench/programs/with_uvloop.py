@@ -28,6 +28,11 @@ async def switch(count):
     await together(1000, spin)
 
 
+async def task(count):
+    for _ in range(count // 1000):
+        await together(1000, pause)
+
+
 async def group(count):
     async def nothing():
         pass
