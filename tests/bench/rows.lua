@@ -1,5 +1,5 @@
 -- { name, one operation, the small size, peers... }. `api` adds the C API's column.
--- Each name is a case in programs/, for moonloop, for each of the row's peers, and for its `floors`.
+-- Each name is a case in programs/, for moonloop and for each of the row's peers and `floors`.
 return {
   { "switch", "a sleep(0), among 1,000 tasks", 100000, "uvloop", floors = { "resume" } },
   {
