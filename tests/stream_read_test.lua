@@ -1,4 +1,5 @@
 -- Reading from a stream.
+local core = require "moonloop.core"
 local lu = require "luaunit"
 local ml = require "moonloop"
 local network = require "network"
@@ -185,6 +186,53 @@ function TestStreamRead.test_calls_that_never_wait_still_let_other_tasks_run()
     near:close()
   end
   assert_gives_way(listener, "accept")
+end
+
+TestReportedTwice = {}
+
+local loop = ml.get_loop()
+
+local function finish(fn, ...)
+  return loop:run_until_complete(ml.create_task(fn, ...))
+end
+
+--- Returns a reading task, which `send(near)` has woken, and which two polls have passed over.
+local function passed_over(near, far, send)
+  local reader = ml.create_task(far.read_some, far)
+  loop:tick()
+  ml.create_task(send, near)
+  loop:tick()
+  while not core.is_ready(core.stream_descriptor(far)) do
+  end
+  loop:call_soon(type, "first")
+  loop:call_soon(type, "second")
+  loop:tick(0)
+  loop:tick(0)
+  lu.assertFalse(reader:done())
+  return reader
+end
+
+function TestReportedTwice.test_bytes_read_early_are_few_and_outlast_a_cancellation()
+  for _, text in ipairs { "short", ("0123456789"):rep(1000) } do
+    local near, far, both = finish(network.pair)
+    local _ <close> = both
+    local reader = passed_over(near, far, function()
+      near:write(text)
+    end)
+    lu.assertEquals(core.stream_buffered(far), math.min(#text, 4096))
+    reader:cancel()
+    lu.assertEquals(finish(far.read_exactly, far, #text), text)
+    lu.assertTrue(reader:cancelled())
+  end
+end
+
+function TestReportedTwice.test_an_end_or_a_reset_met_early_reaches_the_reader()
+  for _, case in ipairs { { "shutdown" }, { "abort", "ECONNRESET" } } do
+    local near, far, both = finish(network.pair)
+    local _ <close> = both
+    local data, _, code = loop:run_until_complete(passed_over(near, far, near[case[1]]))
+    lu.assertEquals({ data, code }, { nil, case[2] })
+  end
 end
 
 support.main()

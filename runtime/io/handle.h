@@ -30,6 +30,8 @@ typedef struct {
   void (*on_free)(ml_handle *handle);
   /* Replaces ml_handle_close for an OPEN handle that Lua can no longer reach, and leads to it. */
   void (*on_unreachable)(ml_handle *handle);
+  /* For a pollable: it is reported readable again, and the reader that it woke has not run yet. */
+  void (*on_still_readable)(ml_handle *handle);
 } ml_handle_kind;
 
 struct ml_handle {

@@ -68,6 +68,8 @@ static void on_poll(uv_poll_t *poll, int status, int events) {
   if (events & UV_READABLE) {
     pollable->drained = false;
     for_reading = ml_line_is_taken(&pollable->readers);
+    if (pollable->readers.waiters.woken > 0 && pollable->handle.kind->on_still_readable)
+      pollable->handle.kind->on_still_readable(&pollable->handle);
     ml_line_wake_one(&pollable->readers);
     if (pollable->on_readable) pollable->on_readable(pollable);
   }

@@ -1,5 +1,5 @@
 /* A handle for a descriptor that libuv polls, and that tasks read and write themselves. Nothing is
- * taken from the system until a task resumes, so a cancellation loses nothing and an idle
+ * handed to a task until it resumes, so a cancellation loses nothing and an idle
  * connection needs no buffer. libuv's own streams would also raise SIGPIPE, drop connections when
  * descriptors run out, and make inherited descriptors non-blocking. */
 #ifndef ML_POLLABLE_H

@@ -24,7 +24,8 @@ static const ml_handle_kind stream_kind = {.type = &ml_stream_type,
                                            .size = sizeof(ml_stream),
                                            .on_close = ml_stream_on_close,
                                            .on_free = on_free,
-                                           .on_unreachable = ml_stream_on_unreachable};
+                                           .on_unreachable = ml_stream_on_unreachable,
+                                           .on_still_readable = ml_stream_read_early};
 
 static void on_writable(ml_pollable *pollable) { ml_stream_send((ml_stream *)pollable); }
 

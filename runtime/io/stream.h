@@ -51,8 +51,9 @@ struct ml_stream {
   uint16_t staged; /* bytes that a standard stream has put in the C library's buffer */
   bool reads : 1, writes : 1;
   bool saw_end : 1;
-  bool is_flooded : 1;  /* the last read brought much */
-  bool lost_reader : 1; /* a read was cancelled; for the transport to clear */
+  bool is_flooded : 1;   /* the last read brought much */
+  bool awaits_bytes : 1; /* a read waits, and nothing has been read early for it */
+  bool lost_reader : 1;  /* a read was cancelled; for the transport to clear */
   bool transport_holds : 1;
   bool is_stalled : 1; /* the transport said UV_EAGAIN */
   bool is_unsent : 1;  /* counted in the loop's `unsent` */
@@ -97,6 +98,8 @@ static inline int ml_stream_descriptor(const ml_stream *stream) {
 
 /* Adds what the transport has now to the input. Returns a count or a status. */
 ssize_t ml_stream_fill(ml_stream *stream);
+
+void ml_stream_read_early(ml_handle *handle);
 
 /* Pushes false for UV_EAGAIN, and otherwise a failure. Returns the number of values. */
 int ml_push_would_wait(lua_State *L, const ml_stream *stream, int status);

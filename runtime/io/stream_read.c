@@ -6,7 +6,7 @@
 #include "io/stream.h"
 
 /* With larger blocks, glibc keeps giving their pages back to the system. */
-enum { CHUNK = 64 << 10, FLOOD_CHUNK = 128 << 10 };
+enum { CHUNK = 64 << 10, FLOOD_CHUNK = 128 << 10, EARLY_CHUNK = 4 << 10 };
 
 typedef enum { LINE, WHOLE_LINE, UNTIL, ALL, COUNT, EXACTLY, SOME } form;
 
@@ -74,7 +74,7 @@ static int answer_at_end(lua_State *L, ml_stream *stream, const request *request
 }
 
 /* Not inlined, because of its large frame. */
-__attribute__((noinline)) ssize_t ml_stream_fill(ml_stream *stream) {
+__attribute__((noinline)) static ssize_t fill(ml_stream *stream, size_t most) {
   ml_buffer *input = &stream->input;
   if (stream->read_error) return stream->read_error;
   /* Through the stack, so that the buffer is only as large as what came, unless much is coming. */
@@ -84,7 +84,8 @@ __attribute__((noinline)) ssize_t ml_stream_fill(ml_stream *stream) {
   size_t room = ml_buffer_room(input) < FLOOD_CHUNK ? ml_buffer_room(input) : FLOOD_CHUNK;
   bool is_direct = room >= CHUNK;
   char *into = is_direct ? ml_buffer_bytes(input) + input->length : chunk;
-  ssize_t count = stream->transport->receive(stream, into, is_direct ? room : CHUNK);
+  size_t size = is_direct ? room : CHUNK;
+  ssize_t count = stream->transport->receive(stream, into, size < most ? size : most);
   if (count != UV_EAGAIN) stream->is_flooded = count >= CHUNK / 2;
   /* The system tells of a reset once, and a write may have been the one to hear. */
   if (count == 0 && stream->write_error == UV_ECONNRESET) count = UV_ECONNRESET;
@@ -100,10 +101,24 @@ __attribute__((noinline)) ssize_t ml_stream_fill(ml_stream *stream) {
   return count;
 }
 
+ssize_t ml_stream_fill(ml_stream *stream) { return fill(stream, SIZE_MAX); }
+
+/* With over 1,024 descriptors ready, libuv polls up to 48 times in a row, and hears of the same
+ * ones until they are read. A little is enough to quiet most, and bounds what thousands can hold.
+ */
+void ml_stream_read_early(ml_handle *handle) {
+  ml_stream *stream = (ml_stream *)handle;
+  if (!stream->awaits_bytes || stream->transport != &ml_socket_transport) return;
+  stream->awaits_bytes = false;
+  if (!stream->is_flooded && !stream->is_closed) fill(stream, EARLY_CHUNK);
+}
+
 static int resume_read(lua_State *L, ml_loop *loop, ml_task *task);
 
 static void undo_read(ml_loop *loop, ml_task *task) {
-  ((ml_stream *)((ml_line *)task->on.object)->handle)->lost_reader = true;
+  ml_stream *stream = (ml_stream *)((ml_line *)task->on.object)->handle;
+  stream->lost_reader = true;
+  stream->awaits_bytes = false;
   ml_line_undo(loop, task);
 }
 
@@ -131,7 +146,9 @@ static int fill_and_answer(lua_State *L, ml_task *task, ml_stream *stream, const
     ssize_t count = ml_stream_fill(stream);
     if (count == UV_EAGAIN) {
       save_request(L, request);
-      return ml_pollable_await_readable(L, task, &stream->pollable, &read_wait, STREAM);
+      ml_pollable_await_readable(L, task, &stream->pollable, &read_wait, STREAM);
+      stream->awaits_bytes = true;
+      return ML_WAIT_AGAIN;
     }
     if (count < 0) return fail(L, stream, request, (int)count);
     if (count == 0) return answer_at_end(L, stream, request);
@@ -143,6 +160,7 @@ static int fill_and_answer(lua_State *L, ml_task *task, ml_stream *stream, const
 static int resume_read(lua_State *L, ml_loop *loop, ml_task *task) {
   (void)loop;
   ml_stream *stream = ml_line_arrive(task);
+  stream->awaits_bytes = false;
   request request = {(form)lua_tointeger(L, FORM), (size_t)lua_tointeger(L, SIZE), "\n",
                      lua_toboolean(L, RAISES)};
   if (request.form == UNTIL) request.separator = lua_tostring(L, SEPARATOR);
