@@ -1,7 +1,7 @@
-/* The calls that Linux has and POSIX lacks. A port replaces platform.c, and the two files that are
- * built on a facility of Linux: fs_watch.c (inotify) and http/client.c (epoll). Some
- * constants in socket_calls.c and http/transfer.c are Linux's too, and launch.c uses two extensions
- * of posix_spawn. */
+/* The calls that Linux has and POSIX lacks. A port replaces platform.c, and the files that are
+ * built on a facility of Linux: fs_watch.c (inotify), http/client.c (epoll), thread/bell.c
+ * (eventfd) and thread/brake.c (a timer that signals one thread). Some constants in socket_calls.c
+ * and http/transfer.c are Linux's too, and launch.c uses two extensions of posix_spawn. */
 #ifndef ML_PLATFORM_H
 #define ML_PLATFORM_H
 
